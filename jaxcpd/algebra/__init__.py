@@ -1,0 +1,1 @@
+"""Array kernels. Most run on NumPy and JAX arrays alike."""

@@ -1,0 +1,56 @@
+"""CP factors of one small tensor by linear algebra alone, on the host."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxcpd.algebra.products import project, unfold
+from jaxcpd.algebra.subspaces import leading
+
+
+def pencil_axes(shape: Sequence[int], rank: int) -> list[int] | None:
+    """The two axes that make a matrix pencil of this rank, or `None` if the shape has none."""
+    axes = sorted(range(len(shape)), key=lambda axis: -shape[axis])
+    slices = math.prod(shape[axis] for axis in axes[2:])
+    return axes[:2] if shape[axes[1]] >= rank and slices >= 2 else None
+
+
+def pencil_factors(
+    tensor: np.ndarray, rank: int, rng: np.random.Generator | None = None
+) -> list[np.ndarray] | None:
+    """Factors from the generalised eigenvectors of two slices; exact for a noiseless tensor.
+
+    Every mixture of slices is A D B' with D diagonal, so the eigenvectors of one times the inverse
+    of another are the columns of A. The two dominant mixtures are used, or, given `rng`, two random
+    ones that favour the dominant.
+    """
+    axes = pencil_axes(tensor.shape, rank)
+    if axes is None:
+        return None
+    bases = {axis: leading([unfold(tensor, axis)], rank)[0] for axis in axes}
+    core = project(tensor, [bases.get(axis) for axis in range(tensor.ndim)])
+    slices = np.moveaxis(core, axes, (0, 1)).reshape(rank * rank, -1)
+    mixtures, strengths = leading([slices], max(rank, 2))
+    if rng is not None:
+        mixtures = (mixtures * strengths) @ rng.standard_normal((len(strengths), 2))
+    first, second = (mixtures[:, k].reshape(rank, rank) for k in (0, -1 if rank == 1 else 1))
+    values, vectors = np.linalg.eig(second @ np.linalg.pinv(first))
+    if not np.iscomplexobj(tensor):
+        # Noise can merge two real eigenvalues into a conjugate pair, which spans the same plane.
+        vectors = np.where(values.imag < 0, vectors.imag, vectors.real)
+    return factors_given(tensor, axes[0], bases[axes[0]] @ vectors)
+
+
+def factors_given(tensor: np.ndarray, axis: int, factor: np.ndarray) -> list[np.ndarray]:
+    """All factors from one of full column rank, whose pseudo-inverse isolates each component."""
+    shape = tensor.shape[:axis] + tensor.shape[axis + 1 :]
+    rest = np.linalg.pinv(factor) @ unfold(tensor, axis)
+    factors = []
+    for length in shape[:-1]:
+        left, values, right = np.linalg.svd(rest.reshape(len(rest), length, -1), False)
+        factors.append(left[:, :, 0].T)
+        rest = values[:, :1] * right[:, 0]
+    factors.append(rest.T)
+    factors.insert(axis, factor)
+    return factors

@@ -1,0 +1,79 @@
+"""A rough ALS fit of one tensor on the host, for starting points and noise estimates."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from jaxcpd.algebra.arrays import squared, unit
+from jaxcpd.algebra.cp import expand
+from jaxcpd.algebra.pencil import pencil_factors
+from jaxcpd.algebra.products import gram, mttkrp, row_grams, times_gram
+
+
+def random_factors(tensor: np.ndarray, rank: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """Unit-norm columns: positive for a non-negative tensor, else Gaussian."""
+    if np.iscomplexobj(tensor):
+        return [unit(rng.standard_normal((n, 2 * rank)).view(complex)) for n in tensor.shape]
+    draw = rng.random if tensor.min() >= 0 else rng.standard_normal
+    return [unit(draw((length, rank))) for length in tensor.shape]
+
+
+def solo_fit(
+    tensor: np.ndarray,
+    mask: np.ndarray | None,
+    rank: int,
+    rng: np.random.Generator,
+    first: bool = True,
+) -> list[np.ndarray]:
+    """Factors from an algebraic start where the shape allows one, else from a random start.
+
+    Only the `first` attempt uses the dominant slices; later ones differ from each other.
+    """
+    factors = pencil_factors(tensor, rank, None if first else rng)
+    if factors is not None and mask is None:
+        return alternate(tensor, None, factors, sweeps=10)
+    return alternate(tensor, mask, factors or random_factors(tensor, rank, rng), sweeps=100)
+
+
+def alternate(
+    tensor: np.ndarray,
+    mask: np.ndarray | None,
+    factors: Sequence[np.ndarray],
+    sweeps: int,
+    held: Mapping[int, np.ndarray] | None = None,
+) -> list[np.ndarray]:
+    """Sweep until the error stalls. `held` marks, by axis, columns that must not change.
+
+    The tensor is zero wherever the mask is false. With a mask, a ridge that fades over the first
+    sweeps keeps rows with few observations from running away.
+    """
+    factors, held = list(factors), held or {}
+    weights = None if mask is None else mask.astype(float)
+    rank, error = factors[0].shape[1], np.inf
+    for sweep in range(sweeps):
+        ridge = 0.0 if mask is None or sweep >= 20 else 0.1 * 0.5**sweep
+        for axis in sorted(range(tensor.ndim), key=lambda axis: axis in held):
+            free = np.flatnonzero(~held[axis]) if axis in held else np.arange(rank)
+            if not len(free):
+                continue
+            grams = gram(factors, axis) if weights is None else row_grams(weights, factors, axis)
+            scale = np.diagonal(grams, 0, -2, -1).real.reshape(-1, rank).mean(axis=0) + 1e-100
+            grams = grams + np.diag((ridge + 1e-12) * scale)
+            target = mttkrp(tensor, [factor.conj() for factor in factors], axis)
+            descent = (target - times_gram(factors[axis], grams))[:, free]
+            factors[axis] = factors[axis].astype(target.dtype)
+            factors[axis][:, free] += times_gram(
+                descent, np.linalg.inv(grams[..., free[:, None], free])
+            )
+        if sweep % 5 == 4 and not ridge:
+            previous, error = error, squared_error(tensor, mask, factors)
+            if previous - error < 1e-4 * error:
+                break
+    return factors
+
+
+def squared_error(
+    tensor: np.ndarray, mask: np.ndarray | None, factors: Sequence[np.ndarray]
+) -> float:
+    errors = squared(tensor - expand(factors))
+    return float(errors.sum(where=True if mask is None else mask))

@@ -1,0 +1,58 @@
+"""Orthonormal bases of thin matrices. They carry no gradient."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxcpd.algebra.arrays import Array, hermitian, namespace, one_at_a_time
+
+_SPARE = 6
+"""Extra columns that subspace iteration carries, so that the wanted ones converge quickly."""
+
+
+def orthonormal(*matrices: Array) -> Array:
+    """As many orthonormal columns as the matrices have together, spanning all of them."""
+    xp = namespace(*matrices)
+    return one_at_a_time(lambda m: xp.linalg.qr(m)[0], xp.concatenate(matrices, axis=1))
+
+
+def leading(matrices: Sequence[Array], size: int) -> tuple[Array, Array]:
+    """The leading left singular vectors and values of matrices set side by side.
+
+    A matrix of lower rank is completed with arbitrary orthonormal vectors.
+    """
+    xp = namespace(*matrices)
+    matrix = matrices[0] if len(matrices) == 1 else xp.concatenate(matrices, axis=1)
+    rows, columns = matrix.shape
+    size = min(size, rows)
+    if min(rows, columns) > size + _SPARE:
+        left = probe(rows, size + _SPARE).astype(matrix.dtype)
+        for _ in range(2):
+            left = orthonormal(matrix @ hermitian(hermitian(left) @ matrix))
+        matrix = matrix @ orthonormal(hermitian(hermitian(left) @ matrix))
+    elif columns < size:
+        matrix = xp.pad(matrix, ((0, 0), (0, size - columns)))
+    left, values = one_at_a_time(lambda m: xp.linalg.svd(m, full_matrices=False)[:2], matrix)
+    return left[:, :size], values[:size]
+
+
+@functools.lru_cache(maxsize=8)
+def probe(length: int, size: int, seed: int = 0) -> np.ndarray:
+    """A random orthonormal basis that is the same on every run."""
+    return orthonormal(np.random.default_rng(seed).standard_normal((length, size)))
+
+
+def outside(basis: Array, matrix: Array) -> Array:
+    """The part of a matrix that an orthonormal basis does not span."""
+    return matrix - basis @ (hermitian(basis) @ matrix)
+
+
+def lift(basis: Array | None, coordinates: Array) -> Array:
+    """From coordinates to full size. `None` is the identity."""
+    return coordinates if basis is None else basis @ coordinates
+
+
+def lower(basis: Array | None, matrix: Array) -> Array:
+    """From full size to coordinates. `None` is the identity."""
+    return matrix if basis is None else hermitian(basis) @ matrix

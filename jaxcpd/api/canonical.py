@@ -1,0 +1,162 @@
+"""One arrangement of order, sign and scale for all the equivalent forms of a model."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcpd.algebra.arrays import Tree, column_norms, phase, squared, unit
+from jaxcpd.algebra.cp import CP, normalise
+from jaxcpd.algebra.subspaces import lift
+from jaxcpd.model.links import interchangeable, links
+from jaxcpd.model.mode import Mode
+from jaxcpd.model.objective import Models, Objective
+from jaxcpd.solvers.starts import on_host
+
+
+class Solution(NamedTuple):
+    """Models as the user gets them, with the latent factors, and the tied weights if any."""
+
+    models: Models
+    latents: dict[str, np.ndarray]
+    tied: np.ndarray | None
+
+
+def canonical(objective: Objective, params: Tree, listed: bool) -> Solution:
+    """Sort components and fix signs, as far as users' penalties are indifferent to that."""
+    plain = _solution(objective, params)
+    fixed = any(p.constraint.ordered for mode in objective.modes for p in mode.constraints.placed)
+    ordered = plain if listed or fixed else _sorted(objective, plain)
+    for trial in (_signed(objective, ordered), ordered, _signed(objective, plain)):
+        if _same_penalties(objective, params, trial.models):
+            return trial
+    return plain
+
+
+def component_numbers(objective: Objective, listed: bool) -> dict[str, tuple[int, ...]]:
+    """For each data set, which latent components its columns are."""
+    numbers = {
+        term.name: list(objective.mode(term.modes[0]).layout.member(term.name).components)
+        for term in objective.terms
+    }
+    if not listed and any(mode.coupling.renumbers for mode in objective.modes):
+        for number, link in enumerate(links(objective, objective.modes)):
+            for name, column in link.items():
+                numbers[name][column] = number
+    return {name: tuple(own) for name, own in numbers.items()}
+
+
+def _solution(objective: Objective, params: Tree) -> Solution:
+    latents, norms = {}, 1.0
+    for mode in objective.modes:
+        latent = mode.coupling.latent(mode.layout, params["modes"][mode.name])
+        if latent is not None:
+            latent = np.asarray(lift(mode.bases.get(mode.layout.names[0]), latent))
+            kept = any(
+                p.key == "latent" and p.constraint.scale == "own" for p in mode.constraints.placed
+            )
+            latents[mode.name] = latent if kept else unit(latent)
+            if objective.tied:
+                # The tied weights go with the length that the factors were built from.
+                built = mode.coupling.scale(latent) / (column_norms(latent) if kept else 1)
+                norms *= built ** len(objective.terms[0].axes(mode.name))
+    first = objective.terms[0]
+    tied = params["weights"][first.name] * first.form.scale * norms if objective.tied else None
+    return Solution(on_host(objective.models(params)), latents, tied)
+
+
+def _sorted(objective: Objective, solution: Solution) -> Solution:
+    shares = {
+        t.name: squared(normalise(solution.models[t.name]).weights / t.form.scale)
+        for t in objective.terms
+    }
+    orders = {name: np.arange(len(share)) for name, share in shares.items()}
+    for places in interchangeable(objective, objective.modes):
+        ranked = sorted(places, key=lambda link: -sum(shares[n][k] for n, k in link.items()))
+        for place, link in zip(places, ranked):
+            for name in link:
+                orders[name][place[name]] = link[name]
+    latents = {}
+    for name, latent in solution.latents.items():
+        order = np.arange(latent.shape[1])
+        for member, own in objective.mode(name).columns().items():
+            order[list(own)] = np.array(own)[orders[member]]
+        latents[name] = latent[:, order]
+    models = {
+        name: CP(weights[orders[name]], [factor[:, orders[name]] for factor in factors])
+        for name, (weights, factors) in solution.models.items()
+    }
+    tied = None if solution.tied is None else solution.tied[orders[objective.terms[0].name]]
+    return Solution(models, latents, tied)
+
+
+def _signed(objective: Objective, solution: Solution) -> Solution:
+    """Make each column's cubes sum to a positive number, then each weight positive where it can be.
+
+    A negative weight passes its sign to its data set's last private mode.
+    """
+    weights = {name: model.weights for name, model in solution.models.items()}
+    factors = {name: list(model.factors) for name, model in solution.models.items()}
+    latents, tied = dict(solution.latents), solution.tied
+
+    def turn(mode: Mode, turns: np.ndarray) -> None:
+        nonlocal tied
+        for name, own in mode.columns().items():
+            for axis in objective.term(name).axes(mode.name):
+                factors[name][axis] = factors[name][axis] * turns[list(own)]
+                weights[name] = weights[name] / turns[list(own)]
+        if mode.name in latents:
+            latents[mode.name] = latents[mode.name] * turns
+        if tied is not None:
+            tied = tied / turns ** len(objective.terms[0].axes(mode.name))
+
+    for mode in objective.modes:
+        own = {n: factors[n][objective.term(n).axes(mode.name)[0]] for n in mode.layout.names}
+        turns = _leaning(latents[mode.name] if mode.name in latents else _joined(mode, own)).conj()
+        for name, numbers in mode.columns().items():
+            if mode.keeps_sign(name):
+                turns[list(numbers)] = 1
+        turn(mode, turns)
+    for term in objective.terms:
+        if axes := [
+            k
+            for k in objective.free_axes(term)
+            if not objective.mode(term.modes[k]).keeps_sign(term.name)
+        ]:
+            mode = objective.mode(term.modes[axes[-1]])
+            turns = np.ones(1 + max(map(max, mode.columns().values())), weights[term.name].dtype)
+            turns[list(mode.columns()[term.name])] = phase(weights[term.name])
+            turn(mode, turns)
+            weights[term.name] = np.abs(weights[term.name])
+    return Solution({name: CP(weights[name], factors[name]) for name in weights}, latents, tied)
+
+
+def _joined(mode: Mode, factors: Mapping[str, np.ndarray]) -> np.ndarray:
+    """A column for each of a mode's column numbers, from the first data set that has it."""
+    columns = mode.columns()
+    shape = max(map(len, factors.values())), 1 + max(map(max, columns.values()))
+    joined = np.zeros(shape, np.result_type(*factors.values()))
+    for name in reversed(columns):
+        joined[:, list(columns[name])] = 0
+        joined[: len(factors[name]), list(columns[name])] = factors[name]
+    return joined
+
+
+def _leaning(matrix: np.ndarray) -> np.ndarray:
+    """The phase of each column's sum of cubes, or, if those cancel, of its first large entry."""
+    cubes = (matrix * squared(matrix)).sum(axis=0)
+    sizes = np.abs(matrix)
+    first = matrix[np.argmax(sizes > 0.4 * sizes.max(axis=0), axis=0), np.arange(matrix.shape[1])]
+    return phase(np.where(np.abs(cubes) > 1e-3 * (sizes**3).sum(axis=0), cubes, first))
+
+
+def _same_penalties(objective: Objective, params: Tree, models: Models) -> bool:
+    if not objective.penalty_labels():
+        return True
+    scaled = {
+        t.name: CP(models[t.name].weights / t.form.scale, models[t.name].factors)
+        for t in objective.terms
+    }
+    moved = objective.encode(objective.lowered(scaled)) | {"learned": params["learned"]}
+    before, after = (sum(objective.penalty_values(p).values()) for p in (params, moved))
+    return bool(np.isclose(before, after, rtol=1e-8, atol=1e-8))

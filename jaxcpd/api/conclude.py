@@ -1,0 +1,117 @@
+"""From the winning start to a `Result`."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxcpd.algebra.arrays import Tree
+from jaxcpd.algebra.cp import absorb
+from jaxcpd.algebra.degeneracy import cancellation
+from jaxcpd.api import notes
+from jaxcpd.api.canonical import Solution, canonical, component_numbers
+from jaxcpd.api.result import Result
+from jaxcpd.api.starts import StartTable
+from jaxcpd.model.objective import Objective
+from jaxcpd.model.problem import Problem
+from jaxcpd.solvers.driver import Code
+from jaxcpd.solvers.refine import Outcome
+from jaxcpd.solvers.starts import on_host
+
+_CANCELS = 20
+"""The cancellation above which a model is called degenerate: two equal components at -0.95."""
+
+
+def conclude(
+    problem: Problem, outcome: Outcome, starts: StartTable, settings: dict[str, Any]
+) -> Result:
+    objective, params = outcome.objective, outcome.finish.params
+    loss, errors = _errors(problem, objective, params)
+    unseen = notes.find_unseen(objective)
+    params = _without(objective, params, unseen)
+    solution = _marked(objective, canonical(objective, params, problem.listed), unseen)
+    cancelling = [n for n, m in objective.local(params).items() if cancellation(m) > _CANCELS]
+    converged = outcome.finish.code == Code.CONVERGED
+    return Result(
+        models=solution.models,
+        latents=solution.latents,
+        tied_weights=solution.tied,
+        loss=loss,
+        explained={name: 1 - error for name, error in errors.items()},
+        sigma={term.name: float(term.sigma) for term in objective.terms},
+        parameters=on_host(params["learned"]),
+        components={
+            n: list(own) for n, own in component_numbers(objective, problem.listed).items()
+        },
+        modes={term.name: term.modes for term in objective.terms},
+        labels=dict(problem.labels),
+        couplings={
+            m.name: m.coupling.describe() for m in objective.modes if len(m.layout.members) > 1
+        },
+        converged=converged,
+        degenerate=bool(cancelling),
+        starts=starts,
+        notes=(
+            *notes.on_convergence(converged, cancelling),
+            *notes.on_rotation(objective),
+            *notes.on_unseen(unseen, problem.labels),
+            *(note for mode in objective.modes for note in mode.coupling.notes(mode.layout)),
+        ),
+        settings=settings,
+    )
+
+
+def _errors(problem: Problem, objective: Objective, params: Tree) -> tuple[float, dict[str, float]]:
+    """The loss, and each data set's squared error over its squared norm, on the full data.
+
+    A core gives those exactly, unless factors stray from its bases or the error is so small that
+    the share lost in compression is mostly rounding. Then it takes one more pass.
+    """
+    local, lifted = on_host(objective.local(params)), on_host(objective.lifted(params))
+    loss, errors = objective.cost(params), {}
+    for term in objective.terms:
+        model = local[term.name]
+        error = float(term.form.squared_error(absorb(model)))
+        source = problem.sources and problem.sources[term.name].form
+        strays = any(objective.mode(mode).full for mode in term.modes)
+        if source and source.compressible and (strays or error < 1e-6):
+            error = source.streamed_error(absorb(lifted[term.name]))
+        loss += (
+            term.precision * error + term.shrinkage(model)
+            if term.form.is_quadratic
+            else term.error(model)
+        )
+        errors[term.name] = error
+    return float(loss), errors
+
+
+def _without(objective: Objective, params: Tree, unseen: notes.Unseen) -> Tree:
+    """Zero what is left of the start in undetermined entries, so that it sways no norm or sign."""
+    if not unseen:
+        return params
+    local = on_host(objective.local(params))
+    for (name, mode), entries in unseen.items():
+        if objective.mode(mode).coupling.rowwise and not objective.mode(mode).keeps_scale(name):
+            for axis in objective.term(name).axes(mode):
+                local[name].factors[axis] = np.where(entries, 0, local[name].factors[axis])
+    modes = {
+        mode.name: mode.coupling.params(
+            mode.layout,
+            {n: local[n].factors[objective.term(n).axes(mode.name)[0]] for n in mode.layout.names},
+        )
+        for mode in objective.modes
+        if mode.coupling.rowwise
+    }
+    return params | {"modes": params["modes"] | modes}
+
+
+def _marked(objective: Objective, solution: Solution, unseen: notes.Unseen) -> Solution:
+    """NaN in the entries that no data determines."""
+    for (name, mode), entries in unseen.items():
+        factors = solution.models[name].factors
+        for axis in objective.term(name).axes(mode):
+            factors[axis] = np.where(entries, np.nan, factors[axis])
+        if mode in solution.latents and objective.mode(mode).coupling.aligns(name):
+            own = list(objective.mode(mode).columns()[name])
+            latent = solution.latents[mode] = solution.latents[mode].copy()
+            latent[:, own] = np.where(entries, np.nan, latent[:, own])
+    return solution

@@ -1,0 +1,25 @@
+"""How many components data sets share."""
+
+from typing import Any
+
+from jaxcpd.algebra.arrays import double
+from jaxcpd.data.checks import known
+from jaxcpd.data.gather import gather
+from jaxcpd.model.assemble import Binder
+from jaxcpd.model.couplings.independent import Independent
+from jaxcpd.model.problem import Problem
+
+
+def count_shared(data: Any, mode: str, rank: Any) -> int:
+    """The number of components that all the data sets with a mode have in common there.
+
+    It counts the directions in which their subspaces agree to within the noise, or to 4 degrees.
+    Nothing is fitted. `data` and `rank` are as in `fit`.
+    """
+    sets = gather(data)
+    modes = dict.fromkeys(name for own in sets.values() for name in own.modes)
+    known([mode], modes, "count_shared", "mode")
+    problem = Problem(sets, rank, couplings={name: Independent() for name in modes if name != mode})
+    terms = {term.name: term for term in problem.objective.terms}
+    binder = Binder(terms, problem.sources, double(problem.dtype), False, ())
+    return binder.count_shared(problem.objective.mode(mode).layout)

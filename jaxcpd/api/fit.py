@@ -1,0 +1,182 @@
+"""From arrays to a result."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcpd.algebra.arrays import Tree, double
+from jaxcpd.algebra.node import changed
+from jaxcpd.api.conclude import conclude
+from jaxcpd.api.result import Result
+from jaxcpd.api.starts import StartTable
+from jaxcpd.compression.joint import Joint
+from jaxcpd.data.checks import fits_in_memory, listed, whole
+from jaxcpd.data.progress import showing
+from jaxcpd.model.couplings.base import Coupling
+from jaxcpd.model.objective import Objective
+from jaxcpd.model.penalty import Penalty
+from jaxcpd.model.problem import Problem
+from jaxcpd.solvers.base import Solver
+from jaxcpd.solvers.pure import choose
+from jaxcpd.solvers.race import Finish, relay_race
+from jaxcpd.solvers.refine import Outcome, Refiner
+from jaxcpd.solvers.starts import Starts, checked_models, on_host
+
+_JOINT = Joint()
+
+
+class FitWarning(UserWarning):
+    """A result that must not be taken at face value. The same words are in `result.notes`."""
+
+
+def fit(
+    data: Any,
+    rank: Any = None,
+    *,
+    couplings: Mapping[str, Coupling] | None = None,
+    constraints: Any = None,
+    penalties: Mapping[str, Penalty] | None = None,
+    tie_weights: bool = False,
+    solver: Solver | None = None,
+    compression: Joint | None = _JOINT,
+    starts: int | None = None,
+    seed: int = 0,
+    init: Any = "auto",
+    progress: bool | None = None,
+) -> Result:
+    """Fit a CP model to each data set, coupled through the modes that have the same name.
+
+    It computes in double precision whatever JAX's settings are, and leaves those alone.
+
+    Args:
+        data: A mapping from name to `Data` or `xarray.DataArray`; an `xarray.Dataset`; or a single
+            `Data`, `DataArray` or array, which gets the name "data". Or a `Problem`, which brings
+            its own model.
+        rank: The number of components; a mapping from name to that number, where a data set of
+            lower rank sees the first components; or a mapping from name to the list of latent
+            components that the data set sees.
+        couplings: A mapping from mode to its coupling. A shared mode is `Exact()` by default.
+        constraints: One constraint for every mode, or a mapping from a mode, or a (name, mode)
+            pair, to a constraint or a list of them. On a coupled mode it acts on the latent factor.
+        penalties: A mapping from a label to a `Penalty`.
+        tie_weights: The data sets are views of one tensor, in the same units.
+        solver: `ALS`, `GaussNewton`, `LBFGS` or `Optax`. By default the fastest that can handle the
+            problem.
+        compression: How to compress, or `None` to fit the full data.
+        starts: How many starts to run: by default 8, or just the one that `init` gives.
+        seed: Chooses the random starts. The same seed gives the same result.
+        init: "auto" mixes algebraic and random starts, and ends those that have plainly lost.
+            "random" has only random ones, and runs each to its end. An earlier `Result`, or a
+            mapping from name to `CP`, is the first start.
+        progress: Show a bar at once (True), never (False), or after a second on a terminal or in a
+            notebook (None).
+    """
+    model = {
+        "couplings": couplings,
+        "constraints": constraints,
+        "penalties": penalties,
+        "tie_weights": tie_weights,
+    }
+    _check_options(compression, init)
+    count = (8 if isinstance(init, str) else 1) if starts is None else whole(starts, "starts")
+    seed = whole(seed, "seed", least=0)
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"), showing(progress):
+        problem = _problem(data, rank, model)
+        solvers = choose(problem.objective, solver)
+        problem = _compressed(problem, compression)
+        objective, dtype = problem.objective, double(problem.dtype)
+        refines = compression is not None and compression.refine
+        whole_data = problem.whole() if refines else None
+        _check_memory(objective, count)
+        informed = init != "random" if isinstance(init, str) else True
+        start = Starts(objective, dtype, seed, informed, _given(objective, init, dtype))
+        finishes, left = relay_race(objective, solvers, start, count, cull=informed)
+        leader = min(finishes, key=lambda finish: finish.loss)
+        _check_finite(objective, leader)
+        outcome = Outcome(objective, leader)
+        if whole_data is not None:
+            refiner = Refiner(whole_data, objective, problem.looks, left)
+            outcome, left = refiner.best(finishes), refiner.solvers
+        _check_finite(*outcome)
+        settings = {
+            "solver": " then ".join(s.describe() for s in solvers[: 1 + len(solvers) - len(left)]),
+            "compression": _describe(objective, compression),
+            "starts": count,
+            "seed": seed,
+        }
+        result = conclude(problem, outcome, StartTable.of(objective, finishes), settings)
+    for note in result.notes:
+        warnings.warn(note, FitWarning, stacklevel=2)
+    return result
+
+
+def _check_options(compression: Any, init: Any) -> None:
+    if compression is not None and not isinstance(compression, Joint):
+        raise TypeError(f"compression must be Joint(...) or None, not {compression!r}.")
+    if not (
+        init in ("auto", "random") if isinstance(init, str) else isinstance(init, Result | Mapping)
+    ):
+        raise (ValueError if isinstance(init, str) else TypeError)(
+            "init must be 'auto', 'random', a Result, or a mapping from each data set's name to a "
+            f"CP, not {init if isinstance(init, str) else type(init).__name__!r}."
+        )
+
+
+def _problem(data: Any, rank: Any, model: dict[str, Any]) -> Problem:
+    if not isinstance(data, Problem):
+        return Problem(data, rank, **model)
+    if extra := [
+        key
+        for key, value in ({"rank": rank} | model).items()
+        if value is not None and value is not False
+    ]:
+        raise ValueError(f"A Problem brings its own model; give {listed(extra)} to Problem(...).")
+    return data
+
+
+def _compressed(problem: Problem, compression: Joint | None) -> Problem:
+    if compression is None:
+        return changed(problem, objective=problem.whole(), compressed=False)
+    if problem.compressed and compression.size is None:
+        return problem
+    return problem.compress(compression.size)
+
+
+def _given(objective: Objective, init: Any, dtype: np.dtype) -> Tree:
+    if isinstance(init, str):
+        return None
+    models = checked_models(objective, init.models if isinstance(init, Result) else init, dtype)
+    params = objective.encode(objective.lowered(models))
+    for key, learned in (init.parameters if isinstance(init, Result) else {}).items():
+        if jax.tree.map(np.shape, learned) == jax.tree.map(np.shape, params["learned"].get(key)):
+            params["learned"][key] = learned
+    return on_host(params)
+
+
+def _check_memory(objective: Objective, count: int) -> None:
+    size = sum(sum(t.form.shape) * objective.rank(t) for t in objective.terms)
+    fits_in_memory(count * (24 * size + 2000), f"Keeping {count} starts", "Use fewer starts.")
+    work = sum(t.form.work(1) for t in objective.terms)
+    fits_in_memory(32 * work, "Fitting data of this size as it is", "Use compression=Joint().")
+
+
+def _check_finite(objective: Objective, finish: Finish) -> None:
+    if np.isfinite(finish.loss):
+        return
+    labels = objective.penalty_labels()
+    values = objective.penalty_values(finish.params)
+    broken = [label for label in labels if not np.isfinite(values[label])] or labels
+    raise ValueError(
+        "The loss or its gradient became NaN or infinite in every start. "
+        + (f"Check the custom penalty on {listed(broken)}." if broken else "Take smaller steps.")
+    )
+
+
+def _describe(objective: Objective, compression: Joint | None) -> str:
+    if compression is None:
+        return "on the full data"
+    shapes = dict.fromkeys("x".join(map(str, t.form.stored_shape)) for t in objective.terms)
+    return f"on cores of {', '.join(shapes)}, {'then' if compression.refine else 'not'} refined"

@@ -1,0 +1,42 @@
+"""A result in words."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from jaxcpd.api.result import Result
+
+
+def summary(result: "Result") -> str:
+    state = "converged" if result.converged else "NOT converged"
+    count, settings = len(result.models), result.settings
+    title = f"Coupled CP of {count} data sets" if count > 1 else "CP of 1 data set"
+    lines = [f"{title}: loss {result.loss:.8g}, {state}{', DEGENERATE' * result.degenerate}", ""]
+    lines += table(data_set_rows(result))
+    lines += [""] if result.couplings else []
+    for mode, coupling in result.couplings.items():
+        members = ", ".join(name for name, own in result.modes.items() if mode in own)
+        lines.append(f"Mode {mode}: {coupling} across {members}")
+    lines += ["Weights are tied."] * (result.tied_weights is not None)
+    lines += [
+        "",
+        f"{settings['solver']}, {settings['compression']}. "
+        f"{result.starts.at_best.sum()} of {len(result.starts)} starts reached the best loss.",
+    ]
+    lines += [textwrap.fill(f"Note: {note}", 100, subsequent_indent="  ") for note in result.notes]
+    return "\n".join(lines)
+
+
+def data_set_rows(result: "Result") -> list[list[str]]:
+    rows = [["data set", "modes", "rank", "sigma", "explained"]]
+    for name, (weights, factors) in result.models.items():
+        modes = " x ".join(f"{mode} {len(f)}" for mode, f in zip(result.modes[name], factors))
+        sigma, explained = result.sigma[name], result.explained[name]
+        rows.append([name, modes, str(len(weights)), f"{sigma:.4g}", f"{explained:.4%}"])
+    return rows
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return ["  ".join(cell.ljust(n) for cell, n in zip(row, widths)).rstrip() for row in rows]

@@ -1,0 +1,1 @@
+"""Bases, cores and noise levels from a few passes over the data."""

@@ -1,0 +1,88 @@
+"""Bases that follow the full data's gradient, for refinement."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcpd.algebra.arrays import hermitian, squared, unit
+from jaxcpd.algebra.cp import CP, absorb
+from jaxcpd.algebra.products import gram, mttkrp
+from jaxcpd.algebra.subspaces import leading, lower, orthonormal, outside
+from jaxcpd.compression.joint import Group, Pool, Slot
+from jaxcpd.compression.projection import Projection
+from jaxcpd.compression.survey import SPARE
+
+
+class Growth(NamedTuple):
+    """The next bases, and about how much loss the present ones keep the model from shedding."""
+
+    bases: dict[Slot, np.ndarray | None]
+    gain: float
+
+
+def grow(
+    groups: Sequence[Group],
+    looks: Mapping[str, Projection],
+    precisions: Mapping[str, float],
+    models: Mapping[str, CP],
+    earlier: Mapping[str, CP],
+) -> Growth:
+    """Bases that span the models, the gradient there, and most of the move from `earlier` models.
+
+    The move plays the part that the last direction plays in conjugate gradients. Models are at full
+    size, for data of unit norm. This reads no data, and the new bases' sizes depend on ranks alone.
+    """
+    bases: dict[Slot, np.ndarray | None] = {}
+    gain = 0.0
+    for group in groups:
+        name, axis = group.slots[0]
+        present = looks[name].bases[axis]
+        columns = []
+        for pool in group.pools:
+            span = _span(pool, models)
+            gradient, missed = _gradient(pool, span, looks, precisions, models)
+            if present is not None:
+                gain += missed + squared(outside(present, gradient)).sum()
+            both = orthonormal(span, gradient)
+            move = leading([outside(both, _span(pool, earlier))], min(pool.rank, SPARE))[0]
+            columns += [span, gradient, move]
+        size = sum(2 * pool.rank + min(pool.rank, SPARE) for pool in group.pools)
+        bases.update(
+            dict.fromkeys(group.slots, orthonormal(*columns) if size < group.length else None)
+        )
+    return Growth(bases, float(gain))
+
+
+def _span(pool: Pool, models: Mapping[str, CP]) -> np.ndarray:
+    return leading([unit(models[name].factors[axis]) for name, axis in pool.slots], pool.rank)[0]
+
+
+def _gradient(
+    pool: Pool,
+    span: np.ndarray,
+    looks: Mapping[str, Projection],
+    precisions: Mapping[str, float],
+    models: Mapping[str, CP],
+) -> tuple[np.ndarray, float]:
+    """The pull of the data on a pool's subspace, and the factors' loss outside the present basis.
+
+    The pull is scaled so that the squared norm of any part of it is the loss that a least-squares
+    step along that part would shed.
+    """
+    pulls, curvatures, missed = [], [], 0.0
+    for name, axis in pool.slots:
+        look, factor = looks[name], models[name].factors[axis]
+        factors = absorb(models[name], axis - 1)
+        inside = [lower(basis, f).conj() for basis, f in zip(look.bases, factors)]
+        target = precisions[name] * mttkrp(look.sides[axis], inside, axis)
+        grams = precisions[name] * gram(factors, skip=axis)
+        coordinates = lower(span, factor)
+        pulls.append(target @ hermitian(coordinates))
+        curvatures.append(coordinates @ grams @ hermitian(coordinates))
+        if look.bases[axis] is not None:
+            stray = outside(look.bases[axis], factor)
+            missed += np.vdot(stray, stray @ grams).real
+    values, vectors = np.linalg.eigh(np.sum(curvatures, axis=0))
+    floor = max(1e-14 * values[-1], np.finfo(float).tiny)
+    return np.sum(pulls, axis=0) @ vectors / np.sqrt(np.maximum(values, floor)), missed

@@ -1,0 +1,85 @@
+"""Bases that data sets share, so that compression keeps their coupling."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from jaxcpd.algebra.arrays import Array
+from jaxcpd.algebra.products import unfold
+from jaxcpd.algebra.subspaces import leading, orthonormal
+from jaxcpd.compression.projection import Projection
+from jaxcpd.compression.survey import SPARE
+from jaxcpd.data.checks import whole
+
+Slot: TypeAlias = tuple[str, int]
+"""A data set and one of its axes."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Joint:
+    """Compress the data sets jointly, and fit the cores.
+
+    Args:
+        size: The basis size that each data set asks for in each mode. By default its rank plus 4,
+            and a mode that this would shorten by less than a third is left as it is.
+        refine: Finish the best starts against the full data, so that the result is an optimum of
+            the full data's loss. `Joint(size=rank, refine=False)` is the scheme of Cohen, Cabral
+            Farias and Comon (2016).
+    """
+
+    size: int | None = None
+    refine: bool = True
+
+    def __post_init__(self) -> None:
+        if self.size is not None:
+            whole(self.size, "The size of a basis")
+
+
+class Pool(NamedTuple):
+    """Axes whose factors lie in one subspace, of dimension `rank`."""
+
+    slots: tuple[Slot, ...]
+    rank: int
+
+
+class Group(NamedTuple):
+    """Axes that get one basis, which spans the subspace of each of their pools."""
+
+    pools: tuple[Pool, ...]
+    length: int
+
+    @property
+    def slots(self) -> list[Slot]:
+        return [slot for pool in self.pools for slot in pool.slots]
+
+
+def joint_bases(
+    groups: Sequence[Group],
+    looks: Mapping[str, Projection],
+    precisions: Mapping[str, Array],
+    size: int | None,
+) -> dict[Slot, Array | None]:
+    """For each pool, the leading singular vectors of its unfoldings side by side.
+
+    Each unfolding is divided by its noise level, and is already projected along its other axes.
+    """
+    bases: dict[Slot, Array | None] = {}
+    for group in groups:
+        sizes = [size or pool.rank + SPARE for pool in group.pools]
+        basis = None
+        if sum(sizes) * (1 if size else 1.5) < group.length:
+            parts = [_pooled(pool, looks, precisions, n) for pool, n in zip(group.pools, sizes)]
+            basis = parts[0] if len(parts) == 1 else orthonormal(*parts)
+        bases.update(dict.fromkeys(group.slots, basis))
+    return bases
+
+
+def _pooled(
+    pool: Pool, looks: Mapping[str, Projection], precisions: Mapping[str, Array], size: int
+) -> Array:
+    total = sum(precisions[name] for name, _ in pool.slots)
+    sides = [
+        unfold(looks[name].sides[axis], axis) * (precisions[name] / total) ** 0.5
+        for name, axis in pool.slots
+    ]
+    return leading(sides, size)[0]

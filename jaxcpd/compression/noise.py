@@ -1,0 +1,94 @@
+"""Noise levels from each data set's own low-rank residual."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from jaxcpd.algebra.arrays import squared
+from jaxcpd.algebra.cp import expand
+from jaxcpd.algebra.products import project, unfold
+from jaxcpd.algebra.solo import alternate, solo_fit, squared_error
+from jaxcpd.algebra.subspaces import leading
+from jaxcpd.compression.projection import Projection
+from jaxcpd.data.forms.base import Outline
+
+FLOOR = 1e-6
+"""The least noise believed, as a share of the root mean square entry (120 dB)."""
+
+_UNKNOWN = 0.1
+"""The share assumed when no data set can tell (20 dB). Equal shares give equal say per entry."""
+
+_FEWEST = 8
+"""Residual degrees of freedom below which a residual says too little about the noise."""
+
+
+def noise_of_complete(look: Projection, shape: tuple[int, ...], rank: int) -> float | None:
+    """Noise over root mean square entry, from the residual at a multilinear rank of `rank`."""
+    ranks = [min(rank, length) for length in shape]
+    ranks = [min(r, math.prod(ranks) // r) for r in ranks]
+    bases = [leading([unfold(look.core, axis)], r)[0] for axis, r in enumerate(ranks)]
+    fitted = math.prod(ranks) + sum(r * (length - r) for r, length in zip(ranks, shape))
+    residual = 1 - squared(project(look.core, bases)).sum()
+    return _share(residual, math.prod(shape), fitted)
+
+
+def noise_of_gappy(outline: Outline, rank: int) -> float | None:
+    """Noise over root mean square entry, from the residual of a CP fit to the observed entries."""
+    tensor, mask, _ = outline
+    assert mask is not None
+    counts = [unfold(mask, axis).sum(axis=1) for axis in range(mask.ndim)]
+    gauge = rank * rank if mask.ndim == 2 else rank * (mask.ndim - 1)
+    fitted = sum(np.minimum(count, rank).sum() for count in counts) - gauge
+    narrow = mask.ndim == 2 and min(map(np.count_nonzero, counts)) <= rank
+    if narrow or mask.sum() - fitted < _FEWEST:
+        return None
+    residual = squared(tensor - filled(outline, rank)).sum(where=mask)
+    return _share(residual, int(mask.sum()), fitted)
+
+
+def noise_despite_outliers(outline: Outline, rank: int) -> float | None:
+    """Noise over root mean square entry, from the median error of a fit that drops outliers."""
+    tensor, mask, _ = outline
+    assert mask is not None
+    entries = int(mask.sum())
+    fitted = rank * (sum(mask.shape) - (rank if mask.ndim == 2 else mask.ndim - 1))
+    if entries - fitted < _FEWEST or (mask.ndim == 2 and min(mask.shape) <= rank):
+        return None
+    # The first fit sees extreme entries cut down, so that none can claim a component.
+    sizes = np.abs(tensor)
+    limit = 3 * np.quantile(sizes[sizes > 0], 0.9)
+    factors = solo_fit(
+        tensor * limit / np.maximum(sizes, limit), mask, rank, np.random.default_rng(0)
+    )
+    per_median = 1.201 if np.iscomplexobj(tensor) else 1.483
+    for sweeps in (25, 25, 25, 0):
+        errors = np.abs(tensor - expand(factors))
+        deviation = per_median * np.median(errors[mask])
+        kept = mask & (errors <= 3 * deviation)
+        factors = alternate(tensor * kept, kept, factors, sweeps)
+    return _share(deviation**2 * entries, entries, fitted)
+
+
+def filled(outline: Outline, rank: int) -> np.ndarray:
+    """A low-rank model of a data set with gaps: the better of two rough fits."""
+    tensor, mask, _ = outline
+    rng = np.random.default_rng(0)
+    fits = (solo_fit(tensor, mask, rank, rng, first) for first in (True, False))
+    return expand(min(fits, key=lambda fit: squared_error(tensor, mask, fit)))
+
+
+def fill_unknown(shares: Mapping[str, float | None]) -> dict[str, float]:
+    """Give the lowest signal-to-noise ratio of the others to a data set that cannot tell its own.
+
+    Such a data set, a matrix with no more columns than the rank for one, is fitted exactly. It
+    looks noiseless, and trusting that would let it overrule all the rest.
+    """
+    worst = max((share for share in shares.values() if share is not None), default=_UNKNOWN)
+    return {name: worst if share is None else share for name, share in shares.items()}
+
+
+def _share(residual: float, entries: int, fitted: int) -> float | None:
+    if entries - fitted < _FEWEST:
+        return None
+    return max(FLOOR, math.sqrt(max(residual, 0) * entries / (entries - fitted)))

@@ -1,0 +1,78 @@
+"""What one pass over a data set yields."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxcpd.algebra.arrays import Array, is_traced, namespace, squared
+from jaxcpd.algebra.products import project, project_all_but_one
+from jaxcpd.data.blocks import Index, reduce_blocks
+
+
+class Projection(NamedTuple):
+    """A data set, divided by its norm `scale`, in orthonormal `bases` (`None` is the identity).
+
+    `sides[k]` is projected along every axis but k. The sides give the next, better bases, and the
+    full data's gradient for any model within these ones.
+    """
+
+    bases: tuple[Array | None, ...]
+    sides: tuple[Array, ...]
+    core: Array
+    scale: Array
+
+    @property
+    def lost(self) -> Array:
+        """The share of the squared norm that lies outside the bases."""
+        return namespace(self.core).maximum(1 - squared(self.core).sum(), 0)
+
+
+def read(values: Array, bases: Sequence[Array | None], scale: Array | None = None) -> Projection:
+    """Project the data in one pass, which also measures its norm if that is not given."""
+    if isinstance(values, np.ndarray) and np.isfortran(values) and not is_traced(bases):
+        flipped = read(values.T, bases[::-1], scale)
+        sides = tuple(np.ascontiguousarray(side.T) for side in flipped.sides[::-1])
+        return Projection(tuple(bases), sides, np.ascontiguousarray(flipped.core.T), flipped.scale)
+    axes = [axis for axis, basis in enumerate(bases) if basis is not None]
+    if is_traced((values, bases)):
+        values = jax.numpy.asarray(values)
+        values = values.astype(jax.numpy.result_type(values, float))
+        parts = project_all_but_one(values, bases) if axes else [values]
+        norm = jax.lax.stop_gradient(jax.numpy.linalg.norm(values.ravel()))
+    else:
+        parts, norm = _stream(values, bases, axes, measure=scale is None)
+    scale = norm if scale is None else scale
+    with np.errstate(all="ignore"):  # The caller looks at the norm before anything else.
+        parts = [part / scale for part in parts]
+        first = [b if axis in axes[:1] else None for axis, b in enumerate(bases)]
+        core = project(parts[0], first)
+    by_axis = dict(zip(axes, parts))
+    return Projection(
+        tuple(bases), tuple(by_axis.get(k, core) for k in range(len(bases))), core, scale
+    )
+
+
+def _stream(
+    values: Array, bases: Sequence[Array | None], axes: list[int], measure: bool
+) -> tuple[list[Array], Array]:
+    whole = [axis for axis, basis in enumerate(bases) if basis is None]
+
+    def kernel(block: Array, index: Index) -> list[Array]:
+        xp = namespace(block)
+        rows = [None if b is None else b[rows] for b, rows in zip(bases, index)]
+        products = project_all_but_one if xp is np else _on_device
+        parts = products(block, rows) if axes else [block]
+        return [xp.vdot(block, block).real if measure else 0.0, *parts]
+
+    kept = [(), *([(axis, *whole) for axis in axes] or [tuple(whole)])]
+    with np.errstate(all="ignore"):
+        energy, *parts = reduce_blocks(values, kernel, kept)
+    return parts, np.sqrt(energy)
+
+
+@jax.jit
+def _on_device(block: Array, bases: Sequence[Array | None]) -> list[Array]:
+    with jax.default_matmul_precision("highest"):
+        return project_all_but_one(block, bases)

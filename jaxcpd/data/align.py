@@ -1,0 +1,80 @@
+"""Line up shared modes by their labels."""
+
+import copy
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from jaxcpd.data.checks import listed
+from jaxcpd.data.dataset import Data
+
+Labels = dict[tuple[str, str], np.ndarray]
+"""The labels of each (data set, mode) that has any."""
+
+
+def align(
+    sets: Mapping[str, Data], aligned: Callable[[str, str], bool]
+) -> tuple[dict[str, Data], Labels]:
+    """Put each mode's indices in one order, with NaN where a data set lacks a label.
+
+    The order is that of first appearance. `aligned(name, mode)` says which data sets take part.
+    """
+    sets = {name: copy.copy(data) for name, data in sets.items()}
+    labels: Labels = {}
+    groups: dict[tuple[str, str | None], list[tuple[str, int]]] = {}
+    for name, data in sets.items():
+        for axis, mode in enumerate(data.modes):
+            groups.setdefault((mode, None if aligned(name, mode) else name), []).append(
+                (name, axis)
+            )
+    for (mode, _), axes in groups.items():
+        given = {(n, axis): sets[n].labels[axis] for n, axis in axes if axis in sets[n].labels}
+        if not given:
+            continue
+        common = next(iter(given.values()))
+        if len(given) > 1:
+            common, positions = _union(mode, given)
+            if positions and len(given) < len(axes):
+                bare = [name for name, axis in axes if (name, axis) not in given]
+                raise ValueError(
+                    f"The labels of mode {mode!r} differ between data sets, and {listed(bare)} has "
+                    "none to be aligned by. Give it coordinates for that mode."
+                )
+            for (name, axis), position in positions.items():
+                sets[name].values = _placed(sets[name].values, axis, position, len(common))
+        labels.update({(name, mode): common.copy() for name, _ in axes})
+    return sets, labels
+
+
+def _union(
+    mode: str, given: Mapping[tuple[str, int], np.ndarray]
+) -> tuple[np.ndarray, dict[tuple[str, int], np.ndarray]]:
+    """All labels, and where the indices go for each axis that is not in that order already."""
+    import pandas as pd  # Loaded by xarray, the only source of labels.
+
+    indexes = {key: pd.Index(values) for key, values in given.items()}
+    common = next(iter(indexes.values()))
+    for key, index in indexes.items():
+        if index.has_duplicates:
+            raise ValueError(
+                f"Data set {key[0]!r} has the label {index[index.duplicated()].tolist()[0]!r} more "
+                f"than once in mode {mode!r}, so it cannot be aligned. Make the labels unique."
+            )
+        if not any(index.isin(other).any() for k, other in indexes.items() if k != key):
+            raise ValueError(
+                f"Data set {key[0]!r} shares no label of mode {mode!r} with the others (its own "
+                f"begin {index[:3].tolist()}). Check their spelling and type, or couple different "
+                "axes with Linear."
+            )
+        common = common.append(index[~index.isin(common)])
+    moved = {
+        k: common.get_indexer(index) for k, index in indexes.items() if not index.equals(common)
+    }
+    return common.to_numpy(), moved
+
+
+def _placed(values: np.ndarray, axis: int, position: np.ndarray, length: int) -> np.ndarray:
+    shape = [length if k == axis else n for k, n in enumerate(values.shape)]
+    placed = np.full(shape, np.nan, np.result_type(values.dtype, np.float32))
+    placed[(slice(None),) * axis + (position,)] = values
+    return placed

@@ -1,0 +1,73 @@
+"""Checks of users' numbers and names, with messages that say what to change."""
+
+import math
+import numbers
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from jaxcpd.algebra.arrays import double, is_traced
+
+
+def whole(value: Any, what: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{what} must be a whole number, not {value!r}.")
+    if int(value) < least:
+        raise ValueError(f"{what} must be at least {least}, not {value}.")
+    return int(value)
+
+
+def positive(value: Any, what: str, or_zero: bool = False) -> Any:
+    """A finite number above zero, as a float. A tracer has no value to check, and passes."""
+    if is_traced(value):
+        return value
+    number = np.asarray(value)
+    if number.ndim or number.dtype.kind not in "iuf":
+        raise TypeError(f"{what} must be one real number, not {value!r}.")
+    if not math.isfinite(number) or number < 0 or (number == 0 and not or_zero):
+        bound = "at least 0" if or_zero else "above 0"
+        raise ValueError(f"{what} must be finite and {bound}, not {value}.")
+    return float(number)
+
+
+def known(names: Iterable[Any], choices: Iterable[str], where: str, kind: str) -> None:
+    """Refuse a name that is not among the choices."""
+    choices = list(choices)
+    for name in names:
+        if name not in choices:
+            raise ValueError(
+                f"{where} names {name!r}, which is not a {kind} here. "
+                f"Choose from {listed(choices)}."
+            )
+
+
+def listed(names: Iterable[Any]) -> str:
+    return ", ".join(repr(name) for name in names)
+
+
+def fits_in_memory(size: float, what: str, remedy: str) -> None:
+    """Refuse work that needs more bytes than the machine has."""
+    if not hasattr(os, "sysconf"):
+        return
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if size > memory:
+        raise ValueError(
+            f"{what} needs about {size / 2**30:,.0f} GiB, and this machine has "
+            f"{memory / 2**30:,.0f} GiB. {remedy}"
+        )
+
+
+def finite_matrix(matrix: Any, what: str) -> Any:
+    """A copy in double precision. A tracer has only its shape checked."""
+    array = matrix if is_traced(matrix) else np.asarray(matrix)
+    if array.ndim != 2 or array.dtype.kind not in "biufc":
+        raise TypeError(
+            f"{what} must be a matrix of numbers, but has shape {array.shape} and dtype {array.dtype}."
+        )
+    if is_traced(array):
+        return array
+    if not (np.isfinite(array).all() and array.any()):
+        raise ValueError(f"{what} must be finite and not all zero.")
+    return array.astype(double(array.dtype))

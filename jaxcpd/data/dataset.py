@@ -1,0 +1,79 @@
+"""A data set as the user describes it."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxcpd.algebra.arrays import Array
+from jaxcpd.data.losses import as_loss
+
+
+class Data:
+    """One measured array, the names of its modes, and what is known of its noise.
+
+    Args:
+        values: An array of order 2 or more: NumPy, JAX, masked or xarray, or anything with `shape`,
+            `dtype` and NumPy slicing, such as a memmap or an HDF5 data set. It is never changed.
+            NaN means missing.
+        modes: A name for each axis. Modes of one name are coupled across data sets, and a name
+            that is repeated within a data set is one factor. By default a `DataArray`'s dims, or
+            `mode0`, `mode1`, ...
+        sigma: The standard deviation of the noise, estimated if left out.
+        weight: Multiplies this data set's term of the loss.
+        loss: Squared error unless given: `Huber()`, `Poisson()`, or a JAX function of (observed,
+            modelled) arrays that gives each entry's loss. Like squared error, a function of your
+            own is divided by sigma^2; give `sigma=1` to have it counted as it is.
+    """
+
+    def __init__(
+        self,
+        values: Array,
+        modes: Sequence[str] | None = None,
+        *,
+        sigma: float | None = None,
+        weight: float = 1,
+        loss: Any = None,
+    ) -> None:
+        self.labels: dict[int, np.ndarray] = {}
+        if is_xarray(values, "DataArray"):
+            self.labels = {
+                axis: values.indexes[dim].to_numpy()
+                for axis, dim in enumerate(values.dims)
+                if dim in values.indexes
+            }
+            modes = values.dims if modes is None else modes
+            values = values.data
+        self.values = as_array(values)
+        if modes is None:
+            modes = [f"mode{axis}" for axis in range(len(self.values.shape))]
+        if isinstance(modes, str | set) or not all(isinstance(mode, str) for mode in modes):
+            raise TypeError(
+                f"modes must be a string for each axis, such as ('sample', 'time'), not {modes!r}."
+            )
+        self.modes = tuple(str(mode) for mode in modes)
+        self.sigma = sigma
+        self.weight = weight
+        self.loss = as_loss(loss)
+
+    def __repr__(self) -> str:
+        return (
+            f"Data(shape={tuple(self.values.shape)}, modes={self.modes}, "
+            f"sigma={self.sigma}, weight={self.weight})"
+        )
+
+
+def is_xarray(value: Any, kind: str) -> bool:
+    """Whether a value is of a class of xarray, without the cost of importing it."""
+    return "xarray" in sys.modules and isinstance(value, getattr(sys.modules["xarray"], kind))
+
+
+def as_array(values: Any) -> Array:
+    """Something with a shape, a dtype and slicing, where NaN marks the missing entries."""
+    if hasattr(values, "nnz"):
+        raise TypeError("Sparse arrays are not supported as data. Pass a dense array.")
+    if np.ma.is_masked(values):
+        return np.where(values.mask, np.nan, values.data)
+    sliceable = hasattr(values, "shape") and isinstance(getattr(values, "dtype", None), np.dtype)
+    return values if sliceable and not isinstance(values, np.ndarray) else np.asarray(values)

@@ -1,0 +1,1 @@
+"""How a data set is stored. Solvers see only the `Form` interface."""

@@ -1,0 +1,69 @@
+"""A user's JAX function, as part of a compiled program's identity."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcpd.algebra.arrays import Array, Tree, double, is_traced
+
+
+@dataclasses.dataclass(frozen=True)
+class Function:
+    """Equal to another only if it computes the same thing.
+
+    JAX reuses a compiled program whenever it meets the same function object, even if a global that
+    the function reads has changed since. The fingerprint of its trace prevents that.
+    """
+
+    call: Callable[..., Any] = dataclasses.field(compare=False)
+    identity: int = 0
+    fingerprint: str = ""
+
+    @classmethod
+    def of(cls, call: Any, what: str) -> "Function":
+        if not callable(call):
+            raise TypeError(f"{what} must be a function, not {call!r}.")
+        return cls(call, id(call))
+
+    def checked(
+        self, what: str, shapes: list[tuple[int, ...]], *arguments: Tree, real: bool = True
+    ) -> "Function":
+        """Trace the function on abstract arguments, and require a result of one of the shapes."""
+        with jax.enable_x64(True):
+            try:
+                traced, result = jax.make_jaxpr(lambda *a: self.call(*a), return_shape=True)(
+                    *arguments
+                )
+            except Exception as error:
+                raise TypeError(
+                    f"{what} failed when called with JAX arrays. It must use jax.numpy, and not "
+                    f"branch on values. {type(error).__name__}: {error}"
+                ) from error
+        if getattr(result, "shape", None) not in shapes or (real and result.dtype.kind == "c"):
+            wanted = f"an array of shape {shapes[0]}" if shapes[0] else "one real number"
+            raise TypeError(f"{what} must return {wanted}, but returns {result}.")
+        digest = hashlib.sha256(str(traced).encode())
+        for constant in traced.consts:
+            digest.update(b"" if is_traced(constant) else np.asarray(constant).tobytes())
+        return dataclasses.replace(self, fingerprint=digest.hexdigest())
+
+    def __call__(self, *arguments: Tree) -> Array:
+        return self.call(*arguments)
+
+
+def learnable(params: Tree) -> Tree:
+    """A user's initial parameters, with floating-point arrays for leaves."""
+
+    def convert(leaf: Any) -> Array:
+        if is_traced(leaf):
+            return leaf
+        array = np.asarray(leaf)
+        if array.dtype.kind not in "biufc" or not np.isfinite(array).all():
+            raise ValueError(f"params must hold only finite numbers, but holds {leaf!r}.")
+        return array.astype(double(array.dtype))
+
+    return jax.tree.map(convert, params)

@@ -1,0 +1,81 @@
+"""From whatever the user passes as data to checked, named data sets."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxcpd.algebra.arrays import is_traced
+from jaxcpd.data.checks import listed, positive
+from jaxcpd.data.dataset import Data, is_xarray
+
+
+def gather(data: Any) -> dict[str, Data]:
+    """Checked data sets that are all joined through shared modes."""
+    sets = named_sets(data)
+    _check_connected(sets)
+    return sets
+
+
+def named_sets(data: Any) -> dict[str, Data]:
+    if isinstance(data, list | tuple) and any(
+        isinstance(item, Data) or is_xarray(item, "DataArray") for item in data
+    ):
+        raise TypeError("Give each data set a name: pass {'name': Data(...), ...}, not a list.")
+    named = dict(data) if isinstance(data, Mapping) else {"data": data}
+    if not named:
+        raise ValueError("There are no data sets to fit.")
+    sets = {}
+    for name, value in named.items():
+        if not isinstance(name, str):
+            raise TypeError(f"The name of a data set must be a string, not {name!r}.")
+        sets[name] = value if isinstance(value, Data) else Data(value)
+        _check(name, sets[name])
+    return sets
+
+
+def _check(name: str, data: Data) -> None:
+    shape, what = tuple(data.values.shape), f"Data set {name!r}"
+    if is_traced((data.values, data.sigma, data.weight)):
+        raise TypeError(
+            f"{what} is being traced. Build the Problem outside jit and vmap, and pass traced "
+            "values to problem.replace(...)."
+        )
+    if np.dtype(data.values.dtype).kind not in "biufc":
+        raise TypeError(f"{what} must hold numbers, but its dtype is {data.values.dtype}.")
+    if len(shape) < 2:
+        raise ValueError(
+            f"{what} has shape {shape}, and needs at least two modes. "
+            "Pass a vector as a matrix with one column."
+        )
+    if len(data.modes) != len(shape):
+        raise ValueError(
+            f"{what} has shape {shape} but {len(data.modes)} mode names ({listed(data.modes)}). "
+            "Give one name for each axis."
+        )
+    for mode, length in zip(data.modes, shape):
+        if length == 0:
+            raise ValueError(f"{what} is empty: mode {mode!r} has length 0.")
+        if length != (first := shape[data.modes.index(mode)]):
+            raise ValueError(
+                f"{what} repeats mode {mode!r} with lengths {first} and {length}. "
+                "A repeated mode is one factor; rename one of the axes."
+            )
+    if data.sigma is not None:
+        positive(data.sigma, f"The sigma of data set {name!r}")
+    positive(data.weight, f"The weight of data set {name!r}")
+
+
+def _check_connected(sets: Mapping[str, Data]) -> None:
+    first, *apart = sets
+    joined, modes = [first], set(sets[first].modes)
+    while near := [name for name in apart if modes & set(sets[name].modes)]:
+        joined += near
+        modes.update(*(sets[name].modes for name in near))
+        apart = [name for name in apart if name not in near]
+    if apart:
+        names = "; ".join(f"{name!r} has {listed(data.modes)}" for name, data in sets.items())
+        raise ValueError(
+            f"Data sets {listed(apart)} have no mode in common with {listed(joined)}, so nothing "
+            f"would be coupled ({names}). Give shared modes one name, or fit them separately."
+        )

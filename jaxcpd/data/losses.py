@@ -1,0 +1,132 @@
+"""Losses other than squared error."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcpd.algebra.arrays import Array, squared
+from jaxcpd.algebra.node import Node, changed, static
+from jaxcpd.data.checks import positive
+from jaxcpd.data.function import Function
+
+
+class Loss(Node):
+    """What takes the place of each entry's squared error, in the data's own units.
+
+    The data set's term is weight x the sum over observed entries / sigma^2.
+    """
+
+    nonnegative: ClassVar[bool] = False
+    """Whether the model must be non-negative. The data set's factors are then constrained so."""
+
+    resistant: ClassVar[bool] = False
+    """Whether sigma is to be estimated in a way that ignores outliers."""
+
+    sigma: ClassVar[float | None] = None
+    """The sigma to use if none is given; `None` to estimate it."""
+
+    @abc.abstractmethod
+    def __call__(self, observed: Array, modelled: Array, sigma: Array) -> Array:
+        """Each entry's loss, or their sum."""
+
+    @abc.abstractmethod
+    def weights(self, observed: Array, modelled: Array, sigma: Array) -> Array:
+        """Positive weights for which weighted squared error curves about as the loss does."""
+
+    def bind(self, name: str, values: np.ndarray) -> "Loss":
+        """Check the loss against a data set, whose missing entries are zero."""
+        return self
+
+
+class Huber(Loss):
+    """Squared error up to t = `threshold` x sigma, and 2 t |error| - t^2 beyond.
+
+    An outlier pulls no harder than an error of t. Sigma is estimated from the median error.
+    """
+
+    threshold: Array
+
+    resistant: ClassVar[bool] = True
+
+    def __init__(self, threshold: float = 1.345) -> None:
+        self.threshold = positive(threshold, "The threshold of Huber")
+
+    def __call__(self, observed: Array, modelled: Array, sigma: Array) -> Array:
+        squares, limit = squared(observed - modelled), self.threshold * sigma
+        far = squares > limit**2
+        return jnp.where(far, 2 * limit * jnp.sqrt(jnp.where(far, squares, 1)) - limit**2, squares)
+
+    def weights(self, observed: Array, modelled: Array, sigma: Array) -> Array:
+        limit = self.threshold * sigma
+        return limit / jnp.maximum(jnp.abs(observed - modelled), limit)
+
+
+class Poisson(Loss):
+    """The deviance of counts x with means m: 2 (m - x + x log(x / m)).
+
+    It is on the scale of squared error over sigma^2, so counts fuse with measurements as they are:
+    sigma is 1 unless given. The data set's factors are kept non-negative. Below a mean of 1e-6 the
+    logarithm is continued as a parabola, so that the loss is always finite.
+    """
+
+    nonnegative: ClassVar[bool] = True
+    sigma: ClassVar[float | None] = 1.0
+
+    _LEAST: ClassVar[float] = 1e-6
+
+    def bind(self, name: str, values: np.ndarray) -> Loss:
+        if values.dtype.kind == "c" or values.min() < 0:
+            raise ValueError(
+                f"Data set {name!r} has a Poisson loss, so it must hold counts, 0 or more."
+            )
+        return self
+
+    def __call__(self, observed: Array, modelled: Array, sigma: Array) -> Array:
+        low = modelled < self._LEAST
+        mean = jnp.where(low, self._LEAST, modelled)
+        short = jnp.where(low, 1 - modelled / self._LEAST, 0)
+        logs = jnp.log(jnp.where(observed > 0, observed, 1) / mean) + short + short**2 / 2
+        wall = jnp.where(modelled < 0, modelled**2, 0) / self._LEAST**0.5
+        return 2 * (modelled - observed + observed * logs) + wall
+
+    def weights(self, observed: Array, modelled: Array, sigma: Array) -> Array:
+        """Newton's, but a zero count, at which the loss is straight, still gets some."""
+        mean = jnp.maximum(modelled, self._LEAST)
+        floor = 0.1 / (mean + observed.mean()) + (modelled < 0) / self._LEAST**0.5
+        return jnp.maximum(observed / mean**2, floor.astype(mean.dtype))
+
+
+class OwnLoss(Loss):
+    """A user's JAX function of (observed, modelled), entry by entry."""
+
+    function: Function = static()
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = Function.of(function, "loss")
+
+    def bind(self, name: str, values: np.ndarray) -> Loss:
+        if values.dtype.kind == "c":
+            raise TypeError(f"Data set {name!r} is complex; a loss of your own needs real data.")
+        array, what = jax.ShapeDtypeStruct(values.shape, float), f"The loss of data set {name!r}"
+        return changed(self, function=self.function.checked(what, [values.shape, ()], array, array))
+
+    def __call__(self, observed: Array, modelled: Array, sigma: Array) -> Array:
+        return self.function(observed, modelled)
+
+    def weights(self, observed: Array, modelled: Array, sigma: Array) -> Array:
+        """The greater of the curvature and the slope over the error, which bounds a robust loss."""
+        slope_of = jax.grad(lambda modelled: self.function(observed, modelled).sum())
+        slope, curvature = jax.jvp(slope_of, (modelled,), (jnp.ones_like(modelled),))
+        secant = jnp.abs(slope) / jnp.maximum(jnp.abs(modelled - observed), 1e-3 * sigma)
+        weights = jnp.nan_to_num(jnp.maximum(curvature, secant) / 2, posinf=0)
+        return jnp.maximum(weights, 1e-6 * weights.mean())
+
+
+def as_loss(loss: Any) -> Loss | None:
+    if isinstance(loss, type):
+        raise TypeError(f"loss must be an instance, such as {loss.__name__}(), not the class.")
+    return loss if loss is None or isinstance(loss, Loss) else OwnLoss(loss)

@@ -1,0 +1,1 @@
+"""The coupled objective and its parts."""

@@ -1,0 +1,83 @@
+"""The general block solver under constraints."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcpd.algebra.arrays import Array
+from jaxcpd.algebra.solves import conjugate_gradients, diagonal
+from jaxcpd.algebra.trees import difference, inner, moved, scaled, select
+from jaxcpd.model.block import Block, Params
+from jaxcpd.model.constraints.placed import Constraints
+
+_ROUNDS = 12
+
+_PULL = 0.3
+"""How hard ADMM ties its two copies together, as a share of the curvature's diagonal."""
+
+
+def constrained_minimiser(block: Block, constraints: Constraints) -> Params:
+    """Feasible parameters with a lower loss than the block's own, which must be feasible.
+
+    The multipliers start from the gradient, so nothing is carried between calls and an optimum is
+    a fixed point. ADMM need not descend, so a short projected gradient step stands by.
+    """
+    start = block.params
+    grams = {name: _only_diagonal(gram) for name, gram in block.grams.items()}
+    stiffness = {key: _stiffness(block, grams, key, constraints) for key in start}
+    pull = {key: _PULL * s * constraints.binds(key) for key, s in stiffness.items()}
+    inverse = block.inverse(
+        {name: block.grams[name] + _PULL * gram for name, gram in grams.items()}
+    )
+    exact = block.coupling.rowwise and constraints.entrywise
+
+    def project(point: Params, stiffness: Params) -> Params:
+        return constraints.project(point, stiffness, start)
+
+    def tied(change: Params) -> Params:
+        return moved(block.curvature(change), 1, _times(pull, change))
+
+    def one_round(_: Array, state: tuple[Params, Params, Params]) -> tuple[Params, Params, Params]:
+        free, feasible, dual = state
+        target = moved(
+            block.descent, 1, _times(pull, difference(difference(feasible, dual), start))
+        )
+        if exact:
+            free = moved(start, 1, inverse(target))
+        else:
+            target = difference(target, tied(difference(free, start)))
+            free = moved(free, 1, conjugate_gradients(tied, target, inverse, 0.1, 5))
+        feasible = project(moved(free, 1, dual), scaled(_PULL, stiffness))
+        return free, feasible, moved(dual, 1, difference(free, feasible))
+
+    def model(point: Params) -> Array:
+        change = difference(point, start)
+        quadratic = inner(change, moved(block.curvature(change), -2, block.descent))
+        return quadratic + constraints.penalty(point) - constraints.penalty(start)
+
+    slide = jax.tree.map(jnp.divide, block.descent, stiffness)
+    bound = 2 * max(leaf.shape[1] for leaf in start.values())
+    safe = project(moved(start, 1 / bound, slide), scaled(bound, stiffness))
+    # Only the part of the gradient that the constraints resist belongs in the multipliers.
+    dual = scaled(1 / _PULL, difference(slide, scaled(bound, difference(safe, start))))
+    best = jax.lax.fori_loop(0, _ROUNDS, one_round, (start, start, dual))[1]
+    return select(model(best) <= model(safe), best, safe)
+
+
+def _times(a: Params, b: Params) -> Params:
+    return jax.tree.map(jnp.multiply, a, b)
+
+
+def _only_diagonal(grams: Array) -> Array:
+    return diagonal(grams)[..., None] * jnp.eye(grams.shape[-1], dtype=grams.dtype)
+
+
+def _stiffness(block: Block, grams: Params, key: str, constraints: Constraints) -> Array:
+    """The curvature's diagonal for one parameter, as finely as its constraints can use it."""
+    leaf = block.params[key]
+    signs = np.random.default_rng(0).choice(np.array([-1, 1], leaf.dtype), leaf.shape)
+    probe = scaled(0, block.params) | {key: jnp.asarray(signs)}
+    stiffness = (signs * block.curvature(probe, grams)[key]).real
+    if not (block.coupling.rowwise and constraints.entrywise):
+        stiffness = jnp.abs(stiffness.mean(axis=constraints.even_axes, keepdims=True))
+    return jnp.where(stiffness > jnp.finfo(stiffness.dtype).tiny ** 0.5, stiffness, 1)

@@ -1,0 +1,113 @@
+"""From the `constraints` argument to constraints placed on parameters."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcpd.algebra.arrays import Array, is_traced, namespace
+from jaxcpd.algebra.node import Node, static
+from jaxcpd.data.checks import known
+from jaxcpd.model.constraints.base import Constraint
+from jaxcpd.model.constraints.placed import Constraints, Placed
+from jaxcpd.model.couplings.base import Coupling
+from jaxcpd.model.layout import Layout
+
+
+class Request(Node):
+    """A constraint on a mode, for one data set or (`None`) for all.
+
+    One that is `implied` by a loss is dropped where the coupling cannot take it.
+    """
+
+    mode: str = static()
+    name: str | None = static()
+    constraint: Constraint
+    implied: bool = static(default=False)
+
+
+def parse_constraints(given: Any, modes: Mapping[str, Sequence[str]]) -> list[Request]:
+    """`modes` has the modes of each data set."""
+    every = list(dict.fromkeys(mode for own in modes.values() for mode in own))
+    if given is None:
+        return []
+    requests = []
+    for key, value in (
+        given if isinstance(given, Mapping) else dict.fromkeys(every, given)
+    ).items():
+        name, mode = key if isinstance(key, tuple) and len(key) == 2 else (None, key)
+        if name is not None:
+            known([name], modes, "constraints", "data set")
+        known([mode], every if name is None else modes[name], "constraints", "mode")
+        for constraint in value if isinstance(value, list | tuple) else [value]:
+            if not isinstance(constraint, Constraint):
+                raise TypeError(
+                    f"constraints takes constraints such as NonNegative(), not {constraint!r}."
+                )
+            requests.append(Request(mode, name, constraint))
+    return requests
+
+
+def ridge_of(requests: Sequence[Request], name: str, modes: Sequence[str]) -> Array | None:
+    mine = (r for r in requests if r.mode in modes and r.name in (None, name))
+    strengths = [s for r in mine if (s := r.constraint.ridge()) is not None]
+    xp = namespace(*strengths)
+    return xp.max(xp.asarray(strengths)) if strengths else None
+
+
+def place(
+    requests: Sequence[Request], coupling: Coupling, layout: Layout, dtype: np.dtype
+) -> Constraints:
+    requests = [r for r in requests if r.mode == layout.mode and r.constraint.ridge() is None]
+    if not requests:
+        return Constraints()
+    factors = {
+        m.name: jax.ShapeDtypeStruct((m.length, len(m.components)), dtype) for m in layout.members
+    }
+    with jax.enable_x64(True):
+        shapes = jax.eval_shape(lambda f: coupling.params(layout, f), factors)
+    placed = []
+    for request in sorted(requests, key=lambda request: request.constraint.stage):
+        name, constraint = request.name, request.constraint
+        what = f"mode {layout.mode!r}" + (f" of data set {name!r}" if name else "")
+        spreads = constraint.hard and constraint.scale == "free"
+        targets = [t for t in coupling.targets(layout, name, spreads) if t.key in shapes]
+        if not targets and request.implied:
+            targets = [t for t in coupling.targets(layout, None, spreads) if t.key in shapes]
+        elif not targets:
+            raise ValueError(
+                f"{type(constraint).__name__} cannot act on {what}: under {coupling.describe()} "
+                "that factor is a product, not a parameter. Constrain the mode's latent factor, if "
+                "it has one, or choose another coupling, such as Noisy or Independent."
+            )
+        for key, columns, names in targets:
+            rows, width = shapes[key].shape
+            columns = None if columns == tuple(range(width)) else columns
+            shape = rows, width if columns is None else len(columns)
+            placed.append(
+                Placed(constraint.bind(shape, dtype, f"the factor of {what}"), key, columns, names)
+            )
+    constraints = Constraints(tuple(placed))
+    _check_together(constraints, shapes, layout.mode)
+    return constraints
+
+
+def _check_together(constraints: Constraints, shapes: Mapping[str, Any], mode: str) -> None:
+    """Refuse hard constraints that undo each other when applied in turn."""
+    hard = [p for p in constraints.placed if p.constraint.hard]
+    if len({p.key for p in hard}) == len(hard) or is_traced(constraints):
+        return
+    rng = np.random.default_rng(0)
+    with jax.enable_x64(True), jax.ensure_compile_time_eval():
+        params = constraints.feasible(
+            {k: rng.standard_normal(s.shape).astype(s.dtype) for k, s in shapes.items()}
+        )
+        for placed in hard:
+            again = Constraints((placed,)).feasible(params)
+            if not np.allclose(again[placed.key], params[placed.key], rtol=1e-8, atol=1e-10):
+                names = " and ".join(dict.fromkeys(type(p.constraint).__name__ for p in hard))
+                raise ValueError(
+                    f"{names} cannot be combined on mode {mode!r}, since applying one undoes "
+                    "another. Drop one, or give the projection onto both as Proximal(function)."
+                )

@@ -1,0 +1,86 @@
+"""All the constraints of one mode, each placed on a parameter of its coupling."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxcpd.algebra.arrays import Array, Tree, namespace
+from jaxcpd.algebra.node import Node, static
+from jaxcpd.model.block import Params
+from jaxcpd.model.constraints.base import Constraint
+
+
+class Placed(Node):
+    """A constraint on some columns (`None` for all) of one parameter, and whose factors it shapes."""
+
+    constraint: Constraint
+    key: str = static()
+    columns: tuple[int, ...] | None = static()
+    names: tuple[str, ...] = static()
+
+    def part(self, matrix: Array) -> Array:
+        whole = self.columns is None or np.shape(matrix)[1:] in ((), (1,))
+        return matrix if whole else matrix[:, np.array(self.columns)]
+
+    def apply(self, function: Callable[..., Array], params: Params, *others: Params) -> Params:
+        """The parameters with `function` applied to this part of them, and of the others."""
+        matrix = params[self.key]
+        part = function(self.part(matrix), *(self.part(other[self.key]) for other in others))
+        if self.columns is not None:
+            sources = np.arange(matrix.shape[1])
+            sources[list(self.columns)] = matrix.shape[1] + np.arange(len(self.columns))
+            part = namespace(matrix, part).concatenate([matrix, part], axis=1)[:, sources]
+        return params | {self.key: part}
+
+
+class Constraints(Node):
+    placed: tuple[Placed, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.placed)
+
+    def on(self, name: str) -> list[Constraint]:
+        """Those that shape one data set's factor."""
+        return [p.constraint for p in self.placed if name in p.names]
+
+    @property
+    def rough(self) -> list[Constraint]:
+        """Those that need projecting onto."""
+        return [p.constraint for p in self.placed if not p.constraint.smooth]
+
+    @property
+    def entrywise(self) -> bool:
+        """Whether every entry is by itself in the curvature's diagonal and in the projection."""
+        fine = all(constraint.granularity == "entry" for constraint in self.rough)
+        return fine and len(self.rough) == len(self.placed)
+
+    @property
+    def even_axes(self) -> tuple[int, ...]:
+        """The axes along which a stiffness must be constant, if not `entrywise`."""
+        return (0, 1) if any(c.granularity == "matrix" for c in self.rough) else (0,)
+
+    def binds(self, key: str) -> bool:
+        return any(p.key == key and not p.constraint.smooth for p in self.placed)
+
+    def project(self, params: Params, stiffness: Params, anchor: Params) -> Params:
+        for placed in self.placed:
+            params = placed.apply(placed.constraint.project, params, stiffness, anchor)
+        return params
+
+    def feasible(self, params: Params) -> Params:
+        """The nearest parameters at which the hard constraints hold."""
+        hard = Constraints(tuple(p for p in self.placed if p.constraint.hard))
+        return (
+            hard.project(params, dict.fromkeys(params, np.float32(1)), params) if hard else params
+        )
+
+    def oriented(self, params: Params) -> Params:
+        for placed in self.placed:
+            params = placed.apply(placed.constraint.orient, params)
+        return params
+
+    def penalty(self, params: Params) -> Array:
+        return sum(p.constraint.penalty(p.part(params[p.key])) for p in self.placed)
+
+    def residuals(self, params: Params) -> Tree:
+        return [p.constraint.residuals(p.part(params[p.key])) for p in self.placed]

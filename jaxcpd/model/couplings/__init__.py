@@ -1,0 +1,1 @@
+"""How the factors of one mode are tied across data sets: one class a file."""

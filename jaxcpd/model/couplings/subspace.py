@@ -1,0 +1,60 @@
+"""Factors that span one subspace."""
+
+from collections.abc import Callable, Mapping
+from typing import ClassVar
+
+import numpy as np
+
+from jaxcpd.algebra.arrays import hermitian
+from jaxcpd.algebra.products import times_gram
+from jaxcpd.algebra.solves import Quadratic, invert, mean_gram
+from jaxcpd.algebra.subspaces import leading, lower
+from jaxcpd.model.block import Block
+from jaxcpd.model.couplings.base import Basis, Coupling, Factors, Params, own
+from jaxcpd.model.couplings.independent import distinct_columns
+from jaxcpd.model.layout import Layout
+
+
+class Subspace(Coupling):
+    """C_n = W M_n: the factors lie in one subspace W, and are otherwise free.
+
+    W has one dimension for each latent component. Components do not correspond between data sets.
+    """
+
+    linear: ClassVar[bool] = True
+    binds: ClassVar[bool] = False
+
+    def params(self, layout: Layout, factors: Factors) -> Params:
+        size = len({k for member in layout.members for k in member.components})
+        span = leading([factors[name] for name in layout.names], size)[0]
+        return {"span": span} | {own(name): lower(span, factors[name]) for name in layout.names}
+
+    def factors(self, layout: Layout, params: Params) -> Factors:
+        return {name: params["span"] @ params[own(name)] for name in layout.names}
+
+    def basis(self, layout: Layout) -> Basis:
+        return "common"
+
+    def columns(self, layout: Layout) -> dict[str, tuple[int, ...]]:
+        return distinct_columns(layout)
+
+    def unseen(self, layout: Layout, seen: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return dict.fromkeys(seen, ~np.any(list(seen.values()), axis=0)[:, None])
+
+    def inverse(self, layout: Layout, params: Params, grams: Factors) -> Callable[[Params], Params]:
+        mixes = {name: params[own(name)] for name in layout.names}
+        of_span = invert(sum(mix @ grams[name] @ hermitian(mix) for name, mix in mixes.items()))
+        left = invert(hermitian(params["span"]) @ params["span"])
+        rights = {own(name): invert(mean_gram(grams[name])) for name in layout.names}
+
+        def apply(descent: Params) -> Params:
+            mixed = {key: left @ descent[key] @ right for key, right in rights.items()}
+            return {"span": times_gram(descent["span"], of_span)} | mixed
+
+        return apply
+
+    def update(self, layout: Layout, params: Params, quadratics: Mapping[str, Quadratic]) -> Params:
+        """The factors are linear in the mixtures and in the span, so solve for each in turn."""
+        for keys in ([own(name) for name in layout.names], ["span"]):
+            params = Block(self, layout, params, quadratics).minimiser(keys)
+        return params

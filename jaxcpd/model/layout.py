@@ -1,0 +1,88 @@
+"""Which data sets have a mode, and which components each of them sees."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcpd.data.checks import fits_in_memory, known, listed, whole
+from jaxcpd.data.dataset import Data
+
+
+class Member(NamedTuple):
+    """A data set's part in a mode: the mode's full length there, and its latent components."""
+
+    name: str
+    length: int
+    components: tuple[int, ...]
+
+
+class Layout(NamedTuple):
+    mode: str
+    members: tuple[Member, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [member.name for member in self.members]
+
+    def member(self, name: str) -> Member:
+        return self.members[self.names.index(name)]
+
+    def require_one_length(self) -> None:
+        first = self.members[0]
+        for other in self.members[1:]:
+            if other.length != first.length:
+                raise ValueError(
+                    f"Mode {self.mode!r} has length {first.length} in data set {first.name!r} but "
+                    f"{other.length} in {other.name!r}. Relate the two axes with "
+                    f"couplings={{{self.mode!r}: Linear(...)}}, or rename the mode in one of them."
+                )
+
+
+def layouts(sets: Mapping[str, Data], components: Mapping[str, tuple[int, ...]]) -> list[Layout]:
+    """A layout for each mode: private ones first, then shared ones, in order of appearance."""
+    members: dict[str, dict[str, Member]] = {}
+    for name, data in sets.items():
+        for mode, length in zip(data.modes, data.values.shape):
+            members.setdefault(mode, {})[name] = Member(name, int(length), components[name])
+    found = [Layout(mode, tuple(named.values())) for mode, named in members.items()]
+    return sorted(found, key=lambda layout: len(layout.members) > 1)
+
+
+def parse_rank(rank: Any, sets: Mapping[str, Data]) -> tuple[dict[str, tuple[int, ...]], bool]:
+    """The latent components of each data set, and whether the user listed any of them."""
+    if rank is None:
+        raise TypeError("Give a rank: the number of components to fit.")
+    ranks = dict(rank) if isinstance(rank, Mapping) else dict.fromkeys(sets, rank)
+    known(ranks, sets, "rank", "data set")
+    if absent := [name for name in sets if name not in ranks]:
+        raise ValueError(f"rank gives nothing for {listed(absent)}. Give every data set a rank.")
+    components, any_listed = {}, False
+    for name, data in sets.items():
+        value, what = ranks[name], f"The rank of data set {name!r}"
+        if isinstance(rank, Mapping) and isinstance(value, list | tuple | range | np.ndarray):
+            _check_size(len(value), data, what)
+            components[name], any_listed = _listed(list(value), name), True
+        else:
+            _check_size(whole(value, what), data, what)
+            components[name] = tuple(range(value))
+    seen = set().union(*components.values())
+    if max(seen) >= len(seen):
+        unseen = next(k for k in range(len(seen)) if k not in seen)
+        raise ValueError(
+            f"No data set sees component {unseen}. Number the components from 0, without gaps."
+        )
+    return components, any_listed
+
+
+def _listed(values: Sequence[Any], name: str) -> tuple[int, ...]:
+    components = tuple(whole(k, f"A component of data set {name!r}", least=0) for k in values)
+    if not components or len(set(components)) < len(components):
+        raise ValueError(f"Data set {name!r} must list one or more components, each once.")
+    return components
+
+
+def _check_size(rank: int, data: Data, what: str) -> None:
+    rank, shape = int(rank), data.values.shape
+    size = 8 * rank * (30 * len(shape) * rank + 10 * sum(shape))
+    fits_in_memory(size, f"{what}, {rank},", "Lower the rank.")

@@ -1,0 +1,189 @@
+"""The coupled loss as a pure function of parameters."""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from jaxcpd.algebra.arrays import Array, Tree, column_norms
+from jaxcpd.algebra.cp import CP, normalise
+from jaxcpd.algebra.node import Node, static
+from jaxcpd.algebra.subspaces import lift, lower
+from jaxcpd.algebra.trees import inner
+from jaxcpd.model.mode import Mode
+from jaxcpd.model.penalty import Penalty
+from jaxcpd.model.term import Term
+
+Models: TypeAlias = dict[str, CP]
+
+
+class Objective(Node):
+    """Everything that a solver sees.
+
+    Parameters are `{"weights": {name: vector}, "modes": {mode: the coupling's own}, "learned":
+    {mode or label: a penalty's own}}`. Tied weights are kept under the first data set's name.
+
+    A *local* model is of a data set divided by its norm, with factors as the solver has them: in
+    coordinates where a mode has a basis. `models` gives the user's units and sizes.
+    """
+
+    terms: tuple[Term, ...]
+    modes: tuple[Mode, ...]
+    penalties: dict[str, Penalty]
+    tied: bool = static()
+
+    def term(self, name: str) -> Term:
+        return next(term for term in self.terms if term.name == name)
+
+    def mode(self, name: str) -> Mode:
+        return next(mode for mode in self.modes if mode.name == name)
+
+    def rank(self, term: Term) -> int:
+        return len(self.mode(term.modes[0]).layout.member(term.name).components)
+
+    def bases(self, term: Term) -> list[Array | None]:
+        return [self.mode(mode).bases.get(term.name) for mode in term.modes]
+
+    def free_axes(self, term: Term) -> list[int]:
+        """The axes whose columns can take any length without changing another factor."""
+        return [
+            axis
+            for axis, mode in enumerate(term.modes)
+            if len(term.axes(mode)) == 1 and self.mode(mode).is_free(term.name)
+        ]
+
+    def is_positive(self, term: Term) -> bool:
+        """Whether every mode of a term has a sign constraint, which its weights must not undo."""
+        return all(
+            any(c.signed for c in self.mode(m).constraints.on(term.name)) for m in term.modes
+        )
+
+    def feasible(self, params: Tree) -> Tree:
+        """The nearest parameters at which the hard constraints hold."""
+        modes = {m.name: m.constraints.feasible(params["modes"][m.name]) for m in self.modes}
+        positive = {self.weight_of(term)[0] for term in self.terms if self.is_positive(term)}
+        weights = {k: abs(w) if k in positive else w for k, w in params["weights"].items()}
+        return params | {"modes": modes, "weights": weights}
+
+    def penalty_labels(self) -> list[str]:
+        """The modes and labels that have a user's term of the loss."""
+        return [m.name for m in self.modes if m.coupling.overrides("penalty")] + [*self.penalties]
+
+    def weight_of(self, term: Term) -> tuple[str, Array]:
+        """The key of a term's weights, and the number that they are multiplied by."""
+        owner = self.terms[0] if self.tied else term
+        return owner.name, 1 if owner is term else owner.form.scale / term.form.scale
+
+    @property
+    def energy(self) -> Array:
+        """The loss of a model of zero."""
+        return sum(term.precision for term in self.terms)
+
+    @property
+    def offset(self) -> Array:
+        """The part of the loss that compression has put out of reach."""
+        return sum(term.precision * term.form.offset() for term in self.terms)
+
+    @property
+    def work(self) -> int:
+        """Roughly the multiplications in one sweep over the factors."""
+        return sum(
+            len(term.modes) * (term.form.work(rank) + (sum(term.form.shape) + rank) * rank**2)
+            for term in self.terms
+            for rank in [self.rank(term)]
+        )
+
+    def error(self, params: Tree) -> Array:
+        """The loss less its `offset`, which would only cost the solvers precision."""
+        local = self.local(params)
+        return sum(term.error(local[term.name]) for term in self.terms) + self.cost(params)
+
+    def cost(self, params: Tree) -> Array:
+        """The terms of the loss that come from couplings, constraints and penalties."""
+        residuals = self.residuals(params)
+        rough = sum(mode.constraints.penalty(params["modes"][mode.name]) for mode in self.modes)
+        return inner(residuals, residuals) + rough + sum(self.penalty_values(params).values())
+
+    def residuals(self, params: Tree) -> Tree:
+        return [mode.residuals(params["modes"][mode.name]) for mode in self.modes]
+
+    def penalty_values(self, params: Tree) -> dict[str, Array]:
+        """The users' terms of the loss, by mode or label."""
+        learned = params["learned"]
+        values = {
+            m.name: m.coupling.penalty(m.layout, params["modes"][m.name], learned.get(m.name))
+            for m in self.modes
+        }
+        models = self.models(params) if self.penalties else {}
+        values |= {
+            key: penalty(models, learned.get(key)) for key, penalty in self.penalties.items()
+        }
+        return {key: value for key, value in values.items() if value is not None}
+
+    def local(self, params: Tree) -> Models:
+        factors = {mode.name: mode.factors(params["modes"][mode.name]) for mode in self.modes}
+        models = {}
+        for term in self.terms:
+            key, gain = self.weight_of(term)
+            weights = params["weights"][key]
+            models[term.name] = CP(
+                weights * gain if self.tied else weights,
+                [factors[m][term.name] for m in term.modes],
+            )
+        return models
+
+    def lifted(self, params: Tree) -> Models:
+        """Local models at full size."""
+        local = self.local(params)
+        return {
+            term.name: CP(weights, [lift(b, f) for b, f in zip(self.bases(term), factors)])
+            for term in self.terms
+            for weights, factors in [local[term.name]]
+        }
+
+    def lowered(self, models: Mapping[str, CP]) -> Models:
+        """Local models from ones at full size."""
+        return {
+            term.name: CP(weights, [lower(b, f) for b, f in zip(self.bases(term), factors)])
+            for term in self.terms
+            for weights, factors in [models[term.name]]
+        }
+
+    def models(self, params: Tree) -> Models:
+        """Models at full size and in the data's units, with unit-norm columns where allowed."""
+        models = {}
+        for name, model in self.lifted(params).items():
+            term = self.term(name)
+            kept = [k for k, mode in enumerate(term.modes) if self.mode(mode).keeps_scale(name)]
+            weights, factors = normalise(model, skip=kept)
+            models[name] = CP(weights * term.form.scale, factors)
+        return models
+
+    def encode(self, local: Mapping[str, CP], keep: Tree = None) -> Tree:
+        """The parameters of local models, or of nearby ones if the couplings forbid these.
+
+        From `keep`, parameters of the same objective in other bases, come what penalties learned
+        and all modes that are kept at full size.
+        """
+        weights = {name: model.weights for name, model in local.items()}
+        modes = {}
+        for mode in self.modes:
+            axes = {name: self.term(name).axes(mode.name) for name in mode.layout.names}
+            if keep is not None and mode.full:
+                modes[mode.name] = keep["modes"][mode.name]
+            else:
+                given = {name: local[name].factors[own[0]] for name, own in axes.items()}
+                modes[mode.name] = mode.params(given)
+            for name, made in mode.factors(modes[mode.name]).items():
+                for axis in axes[name]:
+                    overlap = (made.conj() * local[name].factors[axis]).sum(axis=0)
+                    weights[name] = weights[name] * overlap / column_norms(made) ** 2
+        if self.tied:
+            shares = (t.precision * weights[t.name] / self.weight_of(t)[1] for t in self.terms)
+            weights = {self.terms[0].name: sum(shares) / self.energy}
+        learned = self.initial() if keep is None else keep["learned"]
+        return self.feasible({"weights": weights, "modes": modes, "learned": learned})
+
+    def initial(self) -> dict[str, Tree]:
+        """The first values of all that penalties learn."""
+        learned = {mode.name: mode.coupling.initial() for mode in self.modes}
+        learned |= {label: penalty.initial for label, penalty in self.penalties.items()}
+        return {key: value for key, value in learned.items() if value is not None}

@@ -1,0 +1,163 @@
+"""The first passes over each data set: faults, gaps, norms and noise levels."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from jaxcpd.algebra.arrays import Array, is_traced, namespace
+from jaxcpd.algebra.products import unfold
+from jaxcpd.algebra.subspaces import leading
+from jaxcpd.compression.noise import (
+    fill_unknown,
+    filled,
+    noise_despite_outliers,
+    noise_of_complete,
+    noise_of_gappy,
+)
+from jaxcpd.compression.overlap import Span
+from jaxcpd.compression.projection import Projection
+from jaxcpd.compression.survey import SPARE, first_look, survey
+from jaxcpd.data.blocks import blocks
+from jaxcpd.data.checks import fits_in_memory
+from jaxcpd.data.dataset import Data
+from jaxcpd.data.forms.base import Form
+from jaxcpd.data.forms.dense import Dense
+from jaxcpd.data.forms.gappy import Gappy
+from jaxcpd.data.forms.robust import Robust
+from jaxcpd.data.losses import Loss
+
+_RANGE = 1e140
+"""Norms must lie within this factor of 1, so that their squares are ordinary numbers."""
+
+
+class Source:
+    """A data set's full form, with what has been learned about it so far."""
+
+    def __init__(self, form: Form, rank: int, first: Projection | None = None) -> None:
+        self.form, self.rank = form, rank
+        self._latest, self._surveyed = first, False
+
+    @classmethod
+    def of(cls, name: str, values: Array, rank: int, loss: Loss | None = None) -> "Source":
+        first = first_look(values, rank + SPARE)
+        complete = is_traced(values) or 1 / _RANGE < first.scale < _RANGE
+        if complete and loss is None:
+            return cls(Dense(first.scale, values), rank, first)
+        if not complete:
+            _require_only_gaps(name, values)
+        fits_in_memory(
+            50 * math.prod(values.shape),
+            f"Data set {name!r}, which its gaps or its loss keep from being compressed,",
+            "Fit a part of it, or fill the gaps and use squared error.",
+        )
+        form = Gappy.of(values)
+        if loss is not None:
+            form = Robust(
+                form.scale, form.values, form.mask, loss.bind(name, np.asarray(form.values))
+            )
+        return cls(form, rank)
+
+    def with_values(self, name: str, values: Array, dtype: np.dtype) -> "Source":
+        """The same kind of source, for other values."""
+        if tuple(values.shape) != self.form.shape:
+            raise ValueError(
+                f"The new values of data set {name!r} have shape {tuple(values.shape)}, not "
+                f"{self.form.shape}. Build a new Problem for another shape."
+            )
+        if values.dtype.kind == "c" and dtype.kind != "c":
+            raise TypeError(
+                f"The new values of data set {name!r} are complex; the problem is real."
+            )
+        if not self.form.compressible:
+            return Source(self.form.with_values(values), self.rank)
+        source = Source.of(name, values, self.rank)
+        if not source.form.compressible:
+            raise ValueError(
+                f"The new values of data set {name!r} have missing entries, and the old ones had "
+                "none. Build a new Problem."
+            )
+        return source
+
+    def look(self, size: int | None = None) -> Projection:
+        """The complete data in its own leading subspaces, of at least `size` dimensions."""
+        values = self.form.values
+        if size is not None and size > self.rank + SPARE:
+            return survey(values, first_look(values, size), self.rank)
+        if self._latest is not None and self._surveyed:
+            return self._latest
+        look = survey(values, self._latest or first_look(values, self.rank + SPARE), self.rank)
+        if not is_traced(look):
+            self._latest, self._surveyed = look, True
+        return look
+
+    @property
+    def entries(self) -> int:
+        observed = self.form.observed(0)
+        return math.prod(self.form.shape) if observed is None else int(observed.sum())
+
+    def noise(self, loss: Loss | None) -> float | None:
+        """Noise over root mean square entry; `None` if the residual cannot tell."""
+        if self.form.compressible:
+            return noise_of_complete(self.look(), self.form.shape, self.rank)
+        estimate = noise_despite_outliers if loss is not None and loss.resistant else noise_of_gappy
+        return estimate(self.form.outline(), self.rank)
+
+    def span(self, axis: int, sigma: float) -> Span:
+        side = (
+            self.look().sides[axis]
+            if self.form.compressible
+            else filled(self.form.outline(), self.rank)
+        )
+        basis, values = leading([unfold(side, axis)], self.rank)
+        real = values > 1e-10 * values[0]
+        return Span(basis[:, real], values[real] * float(self.form.scale) / sigma)
+
+
+def sigmas(sets: Mapping[str, Data], sources: Mapping[str, Source]) -> dict[str, float]:
+    """Each sigma as given, or else estimated."""
+    sizes = {n: float(source.form.scale) / source.entries**0.5 for n, source in sources.items()}
+    stated = {
+        n: d.loss.sigma if d.sigma is None and d.loss is not None else d.sigma
+        for n, d in sets.items()
+    }
+    given = {name: float(sigma) for name, sigma in stated.items() if sigma is not None}
+    shares = fill_unknown(
+        {
+            n: given[n] / sizes[n] if n in given else source.noise(sets[n].loss)
+            for n, source in sources.items()
+        }
+    )
+    for name, share in shares.items():
+        if not 1 / _RANGE < share * sets[name].weight ** -0.5 < _RANGE:
+            raise ValueError(
+                f"The sigma or weight of data set {name!r} is out of all proportion to its "
+                f"entries, whose typical size is {sizes[name]:.3g}."
+            )
+    return {name: given.get(name, shares[name] * sizes[name]) for name in sets}
+
+
+def _require_only_gaps(name: str, values: Array) -> None:
+    """Refuse a data set whose norm is not an ordinary number, unless gaps are the only cause."""
+    peak, gaps = 0.0, 0
+    for block, index in blocks(values):
+        xp = namespace(block)
+        if xp.isinf(block).any():
+            offsets = np.argwhere(np.isinf(block))[0]
+            position = tuple(int(rows.start + k) for rows, k in zip(index, offsets))
+            raise ValueError(
+                f"Data set {name!r} has an infinite entry at {position}. "
+                "Correct it, or mark it as missing with NaN."
+            )
+        gaps += int(xp.isnan(block).sum())
+        peak = max(peak, float(xp.abs(xp.nan_to_num(block)).max()))
+    if gaps == math.prod(values.shape):
+        raise ValueError(f"Data set {name!r} has only missing entries. Leave it out.")
+    if peak == 0:
+        raise ValueError(f"Data set {name!r} is all zero, so it has no components. Leave it out.")
+    if gaps and 1 / _RANGE < peak < _RANGE:
+        return
+    raise ValueError(
+        f"The entries of data set {name!r} are too large or too small to square (the largest is "
+        f"{peak:.3g}). Rescale it; that changes no factor."
+    )

@@ -1,0 +1,97 @@
+"""One data set's term of the loss."""
+
+import math
+from collections.abc import Callable
+
+import jax.numpy as jnp
+
+from jaxcpd.algebra.arrays import Array, squared
+from jaxcpd.algebra.cp import CP, absorb
+from jaxcpd.algebra.node import Node, static
+from jaxcpd.algebra.products import gram
+from jaxcpd.algebra.solves import Quadratic
+from jaxcpd.algebra.trees import moved, scaled
+from jaxcpd.data.forms.base import Form, gram_curvature
+
+
+class Term(Node):
+    """(weight x error + ridge x squared weights) / sigma^2.
+
+    Models are of the data divided by its norm, `form.scale`.
+    """
+
+    name: str = static()
+    modes: tuple[str, ...] = static()
+    form: Form
+    sigma: Array
+    weight: Array
+    ridge: Array | None = None
+
+    @property
+    def precision(self) -> Array:
+        """The term's value for a model of zero."""
+        return self.weight * (self.form.scale / self.sigma) ** 2
+
+    def axes(self, mode: str) -> list[int]:
+        return [axis for axis, name in enumerate(self.modes) if name == mode]
+
+    def error(self, model: CP) -> Array:
+        return self.precision * self._form.error(absorb(model)) + self.shrinkage(model)
+
+    def shrinkage(self, model: CP) -> Array:
+        """The ridge's part of the error."""
+        if self.ridge is None:
+            return 0.0
+        return self._pull * math.prod(squared(f).sum(axis=0) for f in absorb(model)).sum()
+
+    def gram(self, model: CP, axis: int) -> Array:
+        factors = absorb(model, axis - 1)
+        return self._weighted(self._form.gram(factors, axis), factors, axis)
+
+    def quadratic(self, model: CP, axis: int) -> Quadratic:
+        """The term as a function of one axis's factor."""
+        return self._quadratic(absorb(model, axis - 1), axis)
+
+    def weight_gram(self, model: CP) -> Array:
+        factors = absorb(model)
+        return _over_rows(model.factors[0], self._weighted(self._form.gram(factors, 0), factors, 0))
+
+    def weight_quadratic(self, model: CP) -> Quadratic:
+        """The term as a function of the weights, taken as a matrix of one row."""
+        first, (grams, target) = model.factors[0], self._quadratic(absorb(model), 0)
+        return Quadratic(
+            _over_rows(first, grams), (first.conj() * target).sum(axis=0, keepdims=True)
+        )
+
+    def curvature(self, factors: list[Array]) -> Callable[[list[Array]], list[Array]]:
+        """The Gauss-Newton operator on factors that have the weights multiplied in."""
+        of_error = self._form.curvature(factors)
+        if self.ridge is None:
+            return lambda changes: scaled(self.precision, of_error(changes))
+        of_ridge = gram_curvature(factors, jnp.eye(factors[0].shape[1], dtype=factors[0].dtype))
+        return lambda changes: moved(
+            scaled(self.precision, of_error(changes)), self._pull, of_ridge(changes)
+        )
+
+    @property
+    def _form(self) -> Form:
+        return self.form.at_noise(self.sigma)
+
+    @property
+    def _pull(self) -> Array:
+        return self.ridge * (self.form.scale / self.sigma) ** 2
+
+    def _quadratic(self, factors: list[Array], axis: int) -> Quadratic:
+        grams, target = self._form.quadratic(factors, axis)
+        return Quadratic(self._weighted(grams, factors, axis), self.precision * target)
+
+    def _weighted(self, grams: Array, factors: list[Array], axis: int) -> Array:
+        if self.ridge is None:
+            return self.precision * grams
+        return self.precision * grams + self._pull * jnp.diag(jnp.diag(gram(factors, skip=axis)))
+
+
+def _over_rows(factor: Array, grams: Array) -> Array:
+    if grams.ndim == 2:
+        return grams * (factor.T @ factor.conj())
+    return (factor[:, :, None] * grams * factor.conj()[:, None, :]).sum(axis=0)

@@ -1,0 +1,1 @@
+"""One driver, the solvers that it steps, and starting points."""

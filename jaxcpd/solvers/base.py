@@ -1,0 +1,86 @@
+"""What the driver asks of a solver."""
+
+import abc
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from jaxcpd.algebra.arrays import Array, Tree
+from jaxcpd.algebra.node import Node
+from jaxcpd.data.checks import listed, positive, whole
+from jaxcpd.model.constraints.base import Constraint
+from jaxcpd.model.objective import Objective
+
+
+class Iterate(NamedTuple):
+    """Where a solver stands.
+
+    `error` is the objective's at `params`. `gain` is how much the last step shed or promised to
+    shed, on which the driver judges convergence; it is infinite if the step does not tell.
+    """
+
+    params: Tree
+    error: Array
+    gain: Array
+    carry: Tree
+
+
+class Solver(Node):
+    """`init` and `step`, both pure. The driver owns stopping, starts and non-finite values.
+
+    A start has converged when a step gains less than `tol` times the loss, or no more than rounding
+    explains. `max_steps` bounds each stage: the fit of the cores, and the refinement.
+    """
+
+    tol: float
+    max_steps: int
+
+    def __init__(self, tol: float, max_steps: int) -> None:
+        self.tol = positive(tol, "tol", or_zero=True)
+        self.max_steps = min(whole(max_steps, "max_steps", least=0), 2**31 - 1)
+
+    @abc.abstractmethod
+    def init(self, objective: Objective, params: Tree) -> Tree:
+        """The first `carry`."""
+
+    @abc.abstractmethod
+    def step(self, objective: Objective, iterate: Iterate) -> Iterate: ...
+
+    def objection(self, objective: Objective) -> str | None:
+        """Why the solver cannot handle an objective, if it cannot."""
+        return None
+
+    def for_refinement(self) -> "Solver":
+        """The solver that finishes this one's starts; its fixed points must be optima."""
+        return self
+
+    def effort(self) -> int:
+        """About how many sweeps over the factors one step costs."""
+        return 1
+
+    def describe(self) -> str:
+        return type(self).__name__
+
+
+def rounding(objective: Objective, error: Array) -> Array:
+    """The least change in the error that is not rounding: residuals are off by eps x the data."""
+    blur = 8 * jnp.finfo(error.dtype).eps * jnp.sqrt(objective.energy)
+    return blur * (jnp.sqrt(jnp.abs(error)) + 8 * blur)
+
+
+def penalty_objection(objective: Objective, handled: Collection[str] = ()) -> str | None:
+    """The objection of a solver that needs the loss to be a sum of squares."""
+    labels = [label for label in objective.penalty_labels() if label not in handled]
+    return f"the custom penalty on {listed(labels)} is not a sum of squares" if labels else None
+
+
+def constraint_objection(
+    objective: Objective, handles: Callable[[Constraint], bool] = lambda constraint: False
+) -> str | None:
+    """The objection of a solver that follows gradients."""
+    for mode in objective.modes:
+        for constraint in mode.constraints.rough:
+            if not handles(constraint):
+                return f"it cannot keep to {type(constraint).__name__} on mode {mode.name!r}"
+    return None

@@ -1,0 +1,96 @@
+"""The Gauss-Newton curvature of an objective, without a Jacobian."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from jaxcpd.algebra.arrays import Array, Tree
+from jaxcpd.algebra.cp import CP, absorb, normalise
+from jaxcpd.algebra.solves import diagonal, invert, mean_gram
+from jaxcpd.algebra.trees import difference, linearise
+from jaxcpd.model.objective import Objective
+
+
+class Curvature:
+    """J^H J plus damping at given parameters, and the inverse of its diagonal blocks.
+
+    A column is damped by its curvature divided by its component's size, since the error of the
+    linear model grows with that size and not with its square. No scaling of columns changes that.
+    """
+
+    def __init__(self, objective: Objective, params: Tree, damping: Array) -> None:
+        self.objective, self.params = objective, params
+        self.local = objective.local(params)
+        self.grams: dict[str, CP] = {}
+        self.damped: dict[str, CP] = {}
+        for term in objective.terms:
+            model = self.local[term.name]
+            grams = [term.gram(model, axis) for axis in range(len(term.modes))]
+            self.grams[term.name] = CP(term.weight_gram(model), grams)
+            size = jnp.abs(normalise(model).weights) + jnp.finfo(grams[0].dtype).eps
+            self.damped[term.name] = jax.tree.map(
+                lambda gram, size=size: damping * diagonal(mean_gram(gram)) / size,
+                self.grams[term.name],
+            )
+
+    def operator(self) -> Callable[[Tree], Tree]:
+        objective = self.objective
+
+        def outputs(params: Tree) -> Tree:
+            local = objective.local(params)
+            return {n: absorb(m) for n, m in local.items()}, local, objective.residuals(params)
+
+        (factors, _, _), push, pull = linearise(outputs, self.params)
+        forms = {term.name: term.curvature(factors[term.name]) for term in objective.terms}
+
+        def apply(change: Tree) -> Tree:
+            factors, local, residuals = push(change)
+            bent = {name: bend(factors[name]) for name, bend in forms.items()}
+            return pull((bent, jax.tree.map(jnp.multiply, local, self.damped), residuals))
+
+        return apply
+
+    def inverse(self) -> Callable[[Tree], Tree]:
+        """Block Jacobi: one block for each mode and each vector of weights."""
+        objective = self.objective
+        grams = jax.tree.map(lambda g, d: g + jnp.diag(d), self.grams, self.damped)
+        modes = {}
+        for mode in objective.modes:
+            terms = map(objective.term, mode.layout.names)
+            own = {t.name: sum(grams[t.name].factors[k] for k in t.axes(mode.name)) for t in terms}
+            modes[mode.name] = mode.inverse(self.params["modes"][mode.name], own)
+        totals: dict[str, Array] = {}
+        for term in objective.terms:
+            key, gain = objective.weight_of(term)
+            totals[key] = totals.get(key, 0) + gain**2 * grams[term.name].weights
+        weights = {key: invert(total) for key, total in totals.items()}
+        return lambda descent: (
+            descent
+            | {
+                "weights": {key: descent["weights"][key] @ inv for key, inv in weights.items()},
+                "modes": {name: apply(descent["modes"][name]) for name, apply in modes.items()},
+            }
+        )
+
+
+def learned_stiffness(objective: Objective, params: Tree) -> Tree:
+    """The size of the penalties' curvature in each array that they learn, from a small move."""
+
+    def gradient(learned: Tree) -> Tree:
+        def total(learned: Tree) -> Array:
+            return sum(objective.penalty_values(params | {"learned": learned}).values())
+
+        return jax.grad(total)(learned)
+
+    learned = params["learned"]
+    if not jax.tree.leaves(learned):
+        return learned
+    here, (leaves, shape) = gradient(learned), jax.tree.flatten(learned)
+    sizes = []
+    for k, leaf in enumerate(leaves):
+        nudge = 1e-3 * jnp.where(leaf.any(), jnp.abs(leaf).max(), 1)
+        nudged = shape.unflatten([x + nudge * (j == k) for j, x in enumerate(leaves)])
+        size = jnp.abs(jax.tree.leaves(difference(gradient(nudged), here))[k]).mean() / (2 * nudge)
+        sizes.append(jnp.where(size > 0, size, 1))
+    return shape.unflatten(sizes)

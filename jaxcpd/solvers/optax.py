@@ -1,0 +1,73 @@
+"""Any optax optimiser."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxcpd.algebra.arrays import Array, Tree
+from jaxcpd.algebra.node import static
+from jaxcpd.algebra.trees import moved, scaled, select, value_and_gradient
+from jaxcpd.model.objective import Objective
+from jaxcpd.solvers.base import Iterate, Solver, constraint_objection
+
+_MEMORY = 0.7
+"""A large step is forgotten at this rate, so that one chance small step does not end a fit."""
+
+
+class Optax(Solver):
+    """Step with an optax optimiser, and keep the best parameters seen.
+
+    The optimiser sees the loss divided by that of a zero model, so one learning rate suits data in
+    any units. Those that search along a line get `value`, `grad` and `value_fn`. Those that
+    do not can be used with `NonNegative` and `Fixed`, onto which each step is projected.
+    """
+
+    optimizer: Any = static()
+
+    def __init__(self, optimizer: Any, *, tol: float = 1e-12, max_steps: int = 20000) -> None:
+        super().__init__(tol, max_steps)
+        if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+            raise TypeError(
+                f"Optax takes an optimiser such as optax.adam(0.01), not {optimizer!r}."
+            )
+        self.optimizer = optimizer
+
+    def init(self, objective: Objective, params: Tree) -> Tree:
+        error, gradient = value_and_gradient(objective.error, params)
+        return params, error, gradient, jnp.abs(error), self.optimizer.init(params)
+
+    def step(self, objective: Objective, iterate: Iterate) -> Iterate:
+        import optax  # Slow to import, and already loaded by whoever made the optimiser.
+
+        def relative(params: Tree) -> Array:
+            return objective.error(params) / objective.energy
+
+        params, error, gradient, pace, state = iterate.carry
+        gradient = scaled(1 / objective.energy, gradient)
+        change, state = optax.with_extra_args_support(self.optimizer).update(
+            gradient,
+            state,
+            params,
+            value=error / objective.energy,
+            grad=gradient,
+            value_fn=relative,
+        )
+        params = objective.feasible(moved(params, 1, change))
+        new_error, gradient = value_and_gradient(objective.error, params)
+        pace = jnp.maximum(jnp.abs(error - new_error), _MEMORY * pace)
+        best = select(new_error < iterate.error, (params, new_error), iterate[:2])
+        gain = jnp.where(jnp.isfinite(new_error), pace, jnp.nan)
+        return Iterate(*best, gain, (params, new_error, gradient, pace, state))
+
+    def objection(self, objective: Objective) -> str | None:
+        """Projection is sound only entry by entry, since an optimiser scales entries unequally."""
+        return constraint_objection(objective, lambda c: c.clips and not self._searches())
+
+    def _searches(self) -> bool:
+        point = jnp.zeros(1)
+        try:
+            jax.eval_shape(lambda x: self.optimizer.update(x, self.optimizer.init(x), x), point)
+        except TypeError:
+            return True
+        return False

@@ -1,0 +1,134 @@
+"""A start built from the data: one data set is decomposed, and hands its factors on."""
+
+import functools
+
+import numpy as np
+
+from jaxcpd.algebra.arrays import squared, unit
+from jaxcpd.algebra.cp import CP
+from jaxcpd.algebra.matching import assign, cosines
+from jaxcpd.algebra.pencil import factors_given, pencil_axes
+from jaxcpd.algebra.products import unfold
+from jaxcpd.algebra.solo import alternate, random_factors, solo_fit
+from jaxcpd.algebra.subspaces import leading, lift, lower, outside
+from jaxcpd.data.forms.base import Outline
+from jaxcpd.model.couplings.columns import implied
+from jaxcpd.model.mode import Mode
+from jaxcpd.model.objective import Models, Objective
+from jaxcpd.model.term import Term
+
+
+class Relay:
+    """Local models that agree through the couplings.
+
+    The first data set is fitted alone. Each later one takes the columns that the couplings imply,
+    and gets the rest by least squares; if those are too few, it is fitted alone as well, and its
+    components are put in the places where they best agree with the others.
+    """
+
+    def __init__(self, objective: Objective, dtype: np.dtype) -> None:
+        self.objective, self.dtype = objective, dtype
+
+    @functools.cached_property
+    def needed(self) -> bool:
+        """Whether Gaussian starts are hopeless, as they are unless each coupling is simple."""
+        shared = [mode for mode in self.objective.modes if len(mode.layout.members) > 1]
+        bases = {mode.coupling.basis(mode.layout) for mode in shared}
+        return bool(bases & {"union", "none"} or self.objective.penalties)
+
+    @functools.cached_property
+    def _outlines(self) -> dict[str, Outline]:
+        outlines = {term.name: term.form.outline() for term in self.objective.terms}
+        return {
+            name: outline._replace(tensor=outline.tensor.astype(self.dtype, copy=False))
+            for name, outline in outlines.items()
+        }
+
+    def models(self, rng: np.random.Generator, attempt: int) -> Models:
+        ranked = sorted(self.objective.terms, key=lambda t: (self._fitness(t), -float(t.precision)))
+        leaders = [term for term in ranked if self._fitness(term) == self._fitness(ranked[0])]
+        placed: Models = {}
+        term = leaders[attempt % len(leaders)]
+        while True:
+            placed[term.name] = self._place(term, placed, rng, attempt < len(leaders))
+            modes = {mode for name in placed for mode in self.objective.term(name).modes}
+            near = [t for t in ranked if t.name not in placed and modes & set(t.modes)]
+            if not near:
+                return placed
+            term = near[0]
+
+    def _fitness(self, term: Term) -> tuple[bool, int, bool, int]:
+        """Least for the data set that best determines the latent components by itself."""
+        rank, modes = self.objective.rank(term), map(self.objective.mode, term.modes)
+        mapped = sum(m.coupling.binds and not m.coupling.aligns(term.name) for m in modes)
+        shape = self._outlines[term.name].tensor.shape
+        return sum(n > 1 for n in shape) < 3, mapped, pencil_axes(shape, rank) is None, -rank
+
+    def _place(self, term: Term, placed: Models, rng: np.random.Generator, first: bool) -> CP:
+        tensor, mask, bases = self._outlines[term.name]
+        rank, guesses = self.objective.rank(term), self._guesses(term, placed)
+        held = {axis: ~np.isnan(guess[0]) for axis, guess in guesses.items()}
+        complete = [axis for axis in held if held[axis].all()]
+        if not complete and not (held and self._fitness(term)[0]):
+            factors = solo_fit(tensor, mask, rank, rng, first)
+            factors = [lift(basis, factor) for basis, factor in zip(bases, factors)]
+            order = self._arrangement(term, factors, placed)
+            return CP(np.ones(rank), [factor[:, order] for factor in factors])
+        factors = random_factors(tensor, rank, rng)
+        given = {axis: lower(bases[axis], np.nan_to_num(guess)) for axis, guess in guesses.items()}
+        if tall := [axis for axis in complete if tensor.shape[axis] >= rank and mask is None]:
+            factors = factors_given(tensor, tall[0], given[tall[0]])
+        for axis in held:
+            factors[axis] = np.where(held[axis], given[axis], factors[axis])
+        if len(complete) == tensor.ndim:  # One factor must be free to take the weights.
+            del held[complete[-1]]
+        factors = alternate(tensor, mask, factors, 5 if tall else 40, held)
+        factors = [lift(basis, factor) for basis, factor in zip(bases, factors)]
+        for axis in held:
+            factors[axis] = np.where(held[axis], guesses[axis], factors[axis])
+        return CP(np.ones(rank), factors)
+
+    def _guesses(self, term: Term, placed: Models, rough: bool = False) -> dict[int, np.ndarray]:
+        guesses = {}
+        for axis, mode in enumerate(map(self.objective.mode, term.modes)):
+            known = {
+                name: unit(placed[name].factors[self.objective.term(name).axes(mode.name)[0]])
+                for name in placed
+                if name in mode.layout.names
+            }
+            carried = {n: mode.coupling.carry(f, n, term.name, rough) for n, f in known.items()}
+            guess = implied(
+                {n: f for n, f in carried.items() if f is not None}, mode.columns(), term.name
+            )
+            dictated = mode.dictated(term.name)
+            guess = guess if dictated is None else dictated
+            if guess is not None:
+                guesses[axis] = guess
+        return guesses
+
+    def _arrangement(self, term: Term, factors: list[np.ndarray], placed: Models) -> np.ndarray:
+        """The order of components that puts the shared ones where other data sets expect them."""
+        rank = self.objective.rank(term)
+        costs, guesses = np.zeros((rank, rank)), self._guesses(term, placed, rough=True)
+        for axis, mode in enumerate(map(self.objective.mode, term.modes)):
+            if axis in guesses:
+                costs += np.nan_to_num(1 - cosines(guesses[axis], factors[axis]) ** 2)
+            columns = mode.columns()
+            for name in (n for n in columns if n not in placed and n != term.name):
+                shared = np.isin(columns[term.name], columns[name])
+                if (
+                    not shared.all()
+                    and (distances := self._distances(mode, name, term, factors[axis])) is not None
+                ):
+                    costs += np.outer(shared, distances)
+        return assign(costs)[1] if costs.any() else np.arange(rank)
+
+    def _distances(
+        self, mode: Mode, name: str, term: Term, factor: np.ndarray
+    ) -> np.ndarray | None:
+        """The squared sine between each column and the subspace of a data set not yet fitted."""
+        other, outline = self.objective.term(name), self._outlines[name]
+        axis, rank = other.axes(mode.name)[0], self.objective.rank(other)
+        span = lift(outline.bases[axis], leading([unfold(outline.tensor, axis)], rank)[0])
+        seen = mode.coupling.carry(factor, term.name, name, True)
+        return None if seen is None else squared(outside(span, unit(seen))).sum(axis=0)

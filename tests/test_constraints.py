@@ -1,0 +1,180 @@
+"""Constraints hold exactly, and the fit is optimal under them."""
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+import scipy.optimize
+from synthetic import dense, loss_of, noisy, normal, relative_error, study, unit, worst_match
+
+import jaxcpd as cpd
+
+SETS, LENGTHS = {"t": "sij", "m": "sk"}, {"s": 24, "i": 8, "j": 7, "k": 9}
+
+
+def sparse_positive(rng, shape):
+    return np.maximum(normal(rng, shape) + 0.5, 0)
+
+
+def with_shared(factor, snr=15):
+    rng = np.random.default_rng(1)
+    factors = [factor, normal(rng, (8, 3)), normal(rng, (7, 3))]
+    return {"t": cpd.Data(noisy(rng, factors, snr)[0], tuple("sij"))}, {
+        "t": cpd.CP(np.ones(3), factors)
+    }
+
+
+def bumps():
+    return np.exp(-(((np.arange(24)[:, None] - np.array([5, 12, 20])) / 4) ** 2))
+
+
+def test_exact_non_negative_data_is_fitted_to_the_end():
+    data, _, _ = study(
+        {"t": "ijk"}, {"i": 8, "j": 7, "k": 6}, 3, None, draw=lambda rng, shape: rng.random(shape)
+    )
+    for init in ("auto", "random"):
+        result = cpd.fit(data, 3, constraints=cpd.NonNegative(), init=init)
+        assert result.converged and relative_error(result, data) < 1e-6
+
+
+def test_non_negative_factors_solve_their_least_squares_problems():
+    data, truth, _ = study(SETS, LENGTHS, 3, 10, draw=sparse_positive)
+    result = cpd.fit(data, 3, constraints=cpd.NonNegative())
+    (wt, (_, a, b)), (wm, (_, k)) = result["t"], result["m"]
+    design = np.vstack(
+        [
+            np.einsum("ir,jr,r->ijr", a, b, wt).reshape(-1, 3) / result.sigma["t"],
+            k * wm / result.sigma["m"],
+        ]
+    )
+    rows = np.hstack([data[name].values.reshape(24, -1) / result.sigma[name] for name in "tm"])
+    expected = np.array([scipy.optimize.nnls(design, row)[0] for row in rows])
+    np.testing.assert_allclose(result.latent("s"), expected, atol=1e-5)
+    assert (result.latent("s") == 0).any() and worst_match(result, truth) > 0.97
+    adam = cpd.fit(
+        data, 3, constraints=cpd.NonNegative(), solver=cpd.Optax(optax.adam(0.003)), starts=1
+    )
+    assert adam.loss == pytest.approx(result.loss, rel=1e-6) and adam.latent("s").min() == 0
+
+
+@pytest.mark.parametrize(
+    "coupling",
+    [
+        cpd.Noisy(0.05),
+        cpd.Linear({"m": np.eye(24)}),
+        cpd.Custom(lambda f: 24 * jnp.sum((f["t"] - f["m"]) ** 2) / 0.05**2),
+    ],
+    ids=lambda coupling: type(coupling).__name__,
+)
+def test_constraints_and_gaps_with_other_couplings(coupling):
+    data, truth, _ = study(SETS, LENGTHS, 3, 20, draw=sparse_positive)
+    data["m"].values[2, 3] = np.nan
+    result = cpd.fit(
+        data, 3, couplings={"s": coupling}, constraints={"s": cpd.NonNegative()}, starts=2
+    )
+    assert result.converged and worst_match(result, truth) > 0.99
+    assert result.factor("t", "s").min() == result.factor("m", "s").min() == 0
+
+
+def test_a_constraint_on_one_data_set():
+    data, _, _ = study(SETS, LENGTHS, 3, 20)
+    options = {"couplings": {"s": cpd.Partial(1)}, "constraints": {("m", "s"): cpd.NonNegative()}}
+    result = cpd.fit(data, {"t": 3, "m": 2}, starts=2, **options)
+    assert result.factor("m", "s").min() == 0 and result.factor("t", "s")[:, 1:].min() < -0.1
+
+
+def test_the_unimodal_projection_is_the_best_of_all_splits(x64):
+    columns = normal(np.random.default_rng(0), (19, 6)) + 2 * np.sin(np.arange(19) / 5)[:, None]
+    found = cpd.Unimodal().project(columns, 1, columns)
+    for column, fit in zip(columns.T, found.T):
+        isotonic = scipy.optimize.isotonic_regression
+        fits = [
+            np.r_[isotonic(column[:k]).x, isotonic(column[k:], increasing=False).x]
+            for k in range(1, 19)
+        ]
+        np.testing.assert_allclose(
+            fit, min(fits, key=lambda f: np.sum((f - column) ** 2)), atol=1e-12
+        )
+
+
+def test_unimodal_and_non_negative_together():
+    data, truth = with_shared(bumps(), 5)
+    result = cpd.fit(data, 3, constraints={"s": [cpd.NonNegative(), cpd.Unimodal()]}, starts=2)
+    assert worst_match(result, truth) > 0.98 and result.factor("t", "s").min() >= 0
+    for column in result.factor("t", "s").T:
+        peak = column.argmax()
+        assert (np.diff(column[: peak + 1]) >= 0).all() and (np.diff(column[peak:]) <= 0).all()
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_simplex(axis):
+    factor = np.random.default_rng(0).dirichlet([0.4] * 3, 24)
+    data, truth = with_shared(factor, 25)
+    result = cpd.fit(data, 3, constraints={"s": cpd.Simplex(axis)})
+    found = result.factor("t", "s")
+    assert result.converged and worst_match(result, truth) > 0.995 and found.min() >= 0
+    np.testing.assert_allclose(found.sum(axis), 1, atol=1e-14)
+    assert result.loss == pytest.approx(loss_of(result, data, result.sigma))
+    assert result.loss < loss_of(truth, data, result.sigma)
+
+
+def test_orthogonal():
+    data, truth = with_shared(
+        np.linalg.qr(normal(np.random.default_rng(0), (24, 3)))[0] * [5, 2, 1], 25
+    )
+    result = cpd.fit(data, 3, constraints={"s": cpd.Orthogonal()})
+    weights, (found, a, b) = result["t"]
+    left, _, right = np.linalg.svd(
+        np.einsum("sij,ir,jr,r->sr", data["t"].values, a, b, weights), False
+    )
+    np.testing.assert_allclose(found.T @ found, np.eye(3), atol=1e-13)
+    np.testing.assert_allclose(found, left @ right, atol=1e-5)
+    assert worst_match(result, truth) > 0.99
+
+
+def test_fixed_comes_back_as_it_is():
+    factor = normal(np.random.default_rng(0), (24, 3)) * [1e-3, 1, 50]
+    data, truth = with_shared(unit(factor) * [1, 2, 3], 30)
+    result = cpd.fit(data, 3, constraints={"s": cpd.Fixed(factor)})
+    np.testing.assert_array_equal(result.factor("t", "s"), factor)
+    assert worst_match(result, truth) > 0.999
+
+
+def test_proximal_keeps_what_its_function_depends_on():
+    pattern = np.arange(24)[:, None] % 3 != np.arange(3)
+    data, truth = with_shared(pattern * normal(np.random.default_rng(0), (24, 3)))
+    result = cpd.fit(data, 3, constraints={"s": cpd.Proximal(lambda x: x * pattern)})
+    found = result.factor("t", "s")
+    assert not found[~pattern].any() and worst_match(result, truth) > 0.99
+    np.testing.assert_allclose(np.linalg.norm(found, axis=0), 1)
+
+
+@pytest.mark.parametrize(
+    ("constraint", "formula"),
+    [
+        (cpd.Smooth(3000), lambda w, c: 3000 * np.sum(np.diff(c, 2, axis=0) ** 2)),
+        (cpd.Sparse(60), lambda w, c: 60 * np.abs(c).sum()),
+        (cpd.Ridge(0.05), lambda w, c: 0.05 * np.sum(w**2)),
+    ],
+    ids=["Smooth", "Sparse", "Ridge"],
+)
+def test_soft_constraints_follow_their_formulas(constraint, formula):
+    data, _ = with_shared(bumps(), 10)
+    result = cpd.fit(data, 3, constraints={"s": constraint}, starts=2)
+    sigma, (weights, (found, a, b)) = result.sigma["t"], result["t"]
+
+    def loss(factor):
+        error = np.sum((data["t"].values - dense(weights, [factor, a, b])) ** 2) / sigma**2
+        return error + formula(weights * np.linalg.norm(factor, axis=0) / sigma, unit(factor))
+
+    assert result.converged and result.loss == pytest.approx(loss(found))
+    for nudge in 1e-5 * np.vstack([np.eye(72), -np.eye(72)]):
+        assert loss(found + nudge.reshape(24, 3)) > result.loss * (1 - 1e-11)
+    assert (found == 0).any() == isinstance(constraint, cpd.Sparse)
+    louder = cpd.fit(
+        {"t": cpd.Data(1e9 * data["t"].values, tuple("sij"))},
+        3,
+        constraints={"s": constraint},
+        starts=2,
+    )
+    np.testing.assert_allclose(louder.factor("t", "s"), found, atol=1e-5)

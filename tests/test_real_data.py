@@ -1,0 +1,60 @@
+"""Real measurements with published or independently computed answers."""
+
+import warnings
+
+import numpy as np
+import pytest
+import scipy.io
+import xarray as xr
+from synthetic import dense, real_file
+from tensorly.decomposition import non_negative_parafac_hals
+
+import jaxcpd as cpd
+
+
+def best_correlations(scores, truth):
+    return np.abs(np.corrcoef(truth.T, scores.T)[: truth.shape[1], truth.shape[1] :]).max(axis=1)
+
+
+@pytest.fixture(scope="module")
+def claus():
+    return scipy.io.loadmat(real_file("nway/claus.mat"), mat_dtype=True)
+
+
+@pytest.fixture(scope="module")
+def serology():
+    with xr.open_dataset(real_file("serology/prepared.nc")) as file:
+        return file.load()
+
+
+@pytest.mark.parametrize("solver", [None, cpd.ALS(), cpd.LBFGS()], ids=["default", "ALS", "LBFGS"])
+def test_amino_acids_split_in_two(claus, solver):
+    data = {
+        "low": cpd.Data(claus["X"][:, :, :30], ("sample", "em1", "ex1"), sigma=1),
+        "high": cpd.Data(claus["X"][:, :, 30:], ("sample", "em2", "ex2"), sigma=1),
+    }
+    result = cpd.fit(data, 3, solver=solver)
+    assert result.converged and result.loss == pytest.approx(1371257.7, rel=1e-7)
+    found = best_correlations(result.latent("sample"), claus["y"])
+    np.testing.assert_allclose(np.sort(found), [0.9982, 0.9998, 0.9998], atol=2e-4)
+
+
+def test_amino_acids_whole_and_non_negative(claus):
+    assert cpd.fit(claus["X"], 3).explained["data"] == pytest.approx(0.999373, abs=1e-6)
+    result = cpd.fit(claus["X"], 3, constraints=cpd.NonNegative())
+    peer = non_negative_parafac_hals(claus["X"], 3, n_iter_max=3000, tol=1e-12)
+    error = np.sum((claus["X"] - result.reconstruct("data")) ** 2)
+    assert error <= np.sum((claus["X"] - dense(*peer)) ** 2) * (1 + 1e-9)
+    assert result.converged and min(factor.min() for factor in result["data"].factors) == 0
+
+
+def test_serology_and_the_remedy_for_its_degeneracy(serology):
+    data = {name: cpd.Data(values, sigma=1) for name, values in serology.items()}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", cpd.FitWarning)
+        result = cpd.fit(data, 6)
+    assert np.mean(list(result.explained.values())) >= 0.658
+    assert result.converged or "Ridge(0.001)" in str(result)
+    cured = cpd.fit(data, 6, constraints=cpd.Ridge(0.001), init=result)
+    assert cured.converged and not cured.degenerate
+    assert np.mean(list(cured.explained.values())) > 0.65
