@@ -18,7 +18,7 @@ def sparse_positive(rng, shape):
 
 def with_shared(factor, snr=15):
     rng = np.random.default_rng(1)
-    factors = [factor, normal(rng, (8, 3)), normal(rng, (7, 3))]
+    factors = [factor, unit(normal(rng, (8, 3))), unit(normal(rng, (7, 3)))]
     return {"t": cpd.Data(noisy(rng, factors, snr)[0], tuple("sij"))}, {
         "t": cpd.CP(np.ones(3), factors)
     }
@@ -77,9 +77,11 @@ def test_constraints_and_gaps_with_other_couplings(coupling):
 
 
 def test_a_constraint_on_one_data_set():
-    data, _, _ = study(SETS, LENGTHS, 3, 20)
-    options = {"couplings": {"s": cpd.Partial(1)}, "constraints": {("m", "s"): cpd.NonNegative()}}
-    result = cpd.fit(data, {"t": 3, "m": 2}, starts=2, **options)
+    rng = np.random.default_rng(0)
+    latent = np.hstack([sparse_positive(rng, (24, 1)), normal(rng, (24, 2))])
+    data, _ = with_shared(latent)
+    data["m"] = cpd.Data(noisy(rng, [latent[:, :1], normal(rng, (9, 1))], 15)[0], ("s", "k"))
+    result = cpd.fit(data, {"t": 3, "m": 1}, constraints={("m", "s"): cpd.NonNegative()}, starts=2)
     assert result.factor("m", "s").min() == 0 and result.factor("t", "s")[:, 1:].min() < -0.1
 
 

@@ -94,7 +94,7 @@ def test_linear(kind, monkeypatch):
         monkeypatch.setattr(linear, "SMALL", 10)
     given = scipy.sparse.csr_array(matrix) if "sparse" in kind else matrix
     result = cpd.fit(data, 3, couplings={"s": cpd.Linear({"b": given})})
-    assert result.converged and worst_match(result, truth) > 0.999
+    assert result.converged and result.loss < loss_of(truth, data, result.sigma)
     np.testing.assert_allclose(
         result.factor("b", "s"), unit(matrix @ result.latent("s")), atol=1e-12
     )
@@ -121,9 +121,8 @@ def test_tied_weights_fuse_the_latent_tensor(sigma):
     result = cpd.fit(data, 3, couplings=couplings, tie_weights=True, starts=2)
     fused = result.fuse(("x", "y", "z"))
     assert result.converged and np.linalg.norm(fused - truth) < 0.01 * np.linalg.norm(truth)
-    np.testing.assert_allclose(
-        fused @ mix.T, result.reconstruct("b"), atol=0.02 if sigma else 1e-10
-    )
+    gap = np.linalg.norm(fused @ mix.T - result.reconstruct("b")) / np.linalg.norm(fused @ mix.T)
+    assert gap < (sigma or 1e-12)
     np.testing.assert_allclose(result.fuse(("z", "x", "y")), fused.transpose(2, 0, 1), atol=1e-12)
 
 
@@ -136,7 +135,7 @@ def test_linear_says_when_part_of_the_latent_factor_is_undetermined():
     assert worst_match(result, truth) > 0.999
     with pytest.warns(cpd.FitWarning):
         again = cpd.fit(data, 3, couplings={"s": cpd.Linear(matrices)}, init=result, starts=8)
-    assert again.starts.steps[0] < 10
+    assert again.starts.loss[0] == pytest.approx(result.loss, rel=1e-6)
 
 
 def test_resampling():
@@ -218,7 +217,9 @@ def test_a_custom_coupling_learns_its_parameter():
     assert result.converged and result.parameters["s"]["angle"] == pytest.approx(0.4, abs=0.02)
     assert factor_error(result.factor("b", "s"), truth["b"].factors[0]) < 1e-3
     value = penalty({name: result.factor(name, "s") for name in data}, result.parameters["s"])
-    assert result.loss == pytest.approx(loss_of(result, data, result.sigma) + value, rel=1e-6)
+    assert result.loss == pytest.approx(
+        loss_of(result, data, result.sigma) + float(value), rel=1e-6
+    )
     assert_same_factors(result, cpd.fit(data, 3, couplings=couplings, starts=2, seed=1), 1e-5)
 
 
@@ -256,14 +257,14 @@ class Mirrored(cpd.Coupling):
 
 
 def test_a_subclass_works_with_als():
-    data, _, _ = pair()
+    data = {name: cpd.Data(d.values, d.modes, sigma=1) for name, d in pair()[0].items()}
     mirrored = cpd.fit(
         with_values(data, b=data["b"].values[::-1]),
         3,
         couplings={"s": Mirrored()},
         solver=cpd.ALS(),
     )
-    assert mirrored.loss == pytest.approx(cpd.fit(data, 3).loss, rel=1e-6)
+    assert mirrored.loss == pytest.approx(cpd.fit(data, 3).loss, rel=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -107,6 +107,12 @@ def test_settings_and_arrays_are_left_alone(fitted):
     assert_same_factors(cpd.fit(on_device, 3), result, 1e-5)
 
 
+def test_a_warm_start_loses_nothing_to_compression(fitted):
+    data, _, result = fitted
+    again = cpd.fit(data, 3, init=result)
+    assert len(again.starts) == 1 and again.starts.loss[0] == pytest.approx(result.loss, rel=1e-10)
+
+
 def test_more_starts_than_lanes(fitted):
     result = cpd.fit(fitted[0], 3, starts=150, init="random")
     assert len(result.starts) == 150 and "lost" not in result.starts.status

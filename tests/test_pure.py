@@ -51,7 +51,7 @@ def test_gradients_match_finite_differences(options):
     loss = jax.jit(jax.value_and_grad(lambda x: problem.loss(unravel(x))))
     for direction in normal(np.random.default_rng(0), (4, len(point))):
         slope = (loss(point + 1e-6 * direction)[0] - loss(point - 1e-6 * direction)[0]) / 2e-6
-        assert loss(point)[1] @ direction == pytest.approx(slope, rel=1e-6)
+        assert loss(point)[1] @ direction == pytest.approx(float(slope), rel=1e-6)
 
 
 @pytest.mark.parametrize("update", ["exact", "blue", "average"])

@@ -48,6 +48,23 @@ def test_amino_acids_whole_and_non_negative(claus):
     assert result.converged and min(factor.min() for factor in result["data"].factors) == 0
 
 
+@pytest.mark.filterwarnings("ignore::jaxcpd.FitWarning")
+def test_neither_serology_block_is_sacrificed_when_sigma_is_estimated(serology):
+    result = cpd.fit(serology, 6, starts=1, solver=cpd.ALS(tol=1e-6))
+    assert result.explained["luminex"] > 0.55 and result.explained["glycans"] > 0.35
+
+
+def test_known_concentrations_do_not_spoil_the_fluorescence():
+    file = scipy.io.loadmat(real_file("nway/dorrit.mat"), mat_dtype=True)
+    eem = file["EEM"][0, 0]
+    selection = [indices.ravel().astype(int) - 1 for indices in eem["includ"][:, 0]]
+    data = {
+        "eem": cpd.Data(eem["data"][np.ix_(*selection)], ("sample", "em", "ex")),
+        "y": cpd.Data(file["Y"][0, 0]["data"][selection[0]], ("sample", "analyte")),
+    }
+    assert cpd.fit(data, 4).explained["eem"] == pytest.approx(0.9077, abs=2e-4)
+
+
 def test_serology_and_the_remedy_for_its_degeneracy(serology):
     data = {name: cpd.Data(values, sigma=1) for name, values in serology.items()}
     with warnings.catch_warnings():

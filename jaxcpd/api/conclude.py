@@ -5,31 +5,27 @@ from typing import Any
 import numpy as np
 
 from jaxcpd.algebra.arrays import Tree
-from jaxcpd.algebra.cp import absorb
-from jaxcpd.algebra.degeneracy import cancellation
 from jaxcpd.api import notes
 from jaxcpd.api.canonical import Solution, canonical, component_numbers
 from jaxcpd.api.result import Result
 from jaxcpd.api.starts import StartTable
+from jaxcpd.model.degeneracy import DEGENERATE, excess
 from jaxcpd.model.objective import Objective
 from jaxcpd.model.problem import Problem
 from jaxcpd.solvers.driver import Code
-from jaxcpd.solvers.refine import Outcome
+from jaxcpd.solvers.refine import Outcome, full_loss
 from jaxcpd.solvers.starts import on_host
-
-_CANCELS = 20
-"""The cancellation above which a model is called degenerate: two equal components at -0.95."""
 
 
 def conclude(
     problem: Problem, outcome: Outcome, starts: StartTable, settings: dict[str, Any]
 ) -> Result:
     objective, params = outcome.objective, outcome.finish.params
-    loss, errors = _errors(problem, objective, params)
+    loss, errors = full_loss(objective, problem.whole() if problem.sources else None, params)
     unseen = notes.find_unseen(objective)
     params = _without(objective, params, unseen)
     solution = _marked(objective, canonical(objective, params, problem.listed), unseen)
-    cancelling = [n for n, m in objective.local(params).items() if cancellation(m) > _CANCELS]
+    cancelling = [name for name, size in excess(objective, params).items() if size > DEGENERATE]
     converged = outcome.finish.code == Code.CONVERGED
     return Result(
         models=solution.models,
@@ -58,30 +54,6 @@ def conclude(
         ),
         settings=settings,
     )
-
-
-def _errors(problem: Problem, objective: Objective, params: Tree) -> tuple[float, dict[str, float]]:
-    """The loss, and each data set's squared error over its squared norm, on the full data.
-
-    A core gives those exactly, unless factors stray from its bases or the error is so small that
-    the share lost in compression is mostly rounding. Then it takes one more pass.
-    """
-    local, lifted = on_host(objective.local(params)), on_host(objective.lifted(params))
-    loss, errors = objective.cost(params), {}
-    for term in objective.terms:
-        model = local[term.name]
-        error = float(term.form.squared_error(absorb(model)))
-        source = problem.sources and problem.sources[term.name].form
-        strays = any(objective.mode(mode).full for mode in term.modes)
-        if source and source.compressible and (strays or error < 1e-6):
-            error = source.streamed_error(absorb(lifted[term.name]))
-        loss += (
-            term.precision * error + term.shrinkage(model)
-            if term.form.is_quadratic
-            else term.error(model)
-        )
-        errors[term.name] = error
-    return float(loss), errors
 
 
 def _without(objective: Objective, params: Tree, unseen: notes.Unseen) -> Tree:

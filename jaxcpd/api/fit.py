@@ -16,12 +16,13 @@ from jaxcpd.compression.joint import Joint
 from jaxcpd.data.checks import fits_in_memory, listed, whole
 from jaxcpd.data.progress import showing
 from jaxcpd.model.couplings.base import Coupling
-from jaxcpd.model.objective import Objective
+from jaxcpd.model.objective import Models, Objective
 from jaxcpd.model.penalty import Penalty
 from jaxcpd.model.problem import Problem
 from jaxcpd.solvers.base import Solver
+from jaxcpd.solvers.lanes import Finish
 from jaxcpd.solvers.pure import choose
-from jaxcpd.solvers.race import Finish, relay_race
+from jaxcpd.solvers.race import relay_race
 from jaxcpd.solvers.refine import Outcome, Refiner
 from jaxcpd.solvers.starts import Starts, checked_models, on_host
 
@@ -66,7 +67,8 @@ def fit(
         solver: `ALS`, `GaussNewton`, `LBFGS` or `Optax`. By default the fastest that can handle the
             problem.
         compression: How to compress, or `None` to fit the full data.
-        starts: How many starts to run: by default 8, or just the one that `init` gives.
+        starts: How many starts to run: by default 8, falling to 2 where each is very dear, or just
+            the one that `init` gives.
         seed: Chooses the random starts. The same seed gives the same result.
         init: "auto" mixes algebraic and random starts, and ends those that have plainly lost.
             "random" has only random ones, and runs each to its end. An earlier `Result`, or a
@@ -81,18 +83,22 @@ def fit(
         "tie_weights": tie_weights,
     }
     _check_options(compression, init)
-    count = (8 if isinstance(init, str) else 1) if starts is None else whole(starts, "starts")
+    starts = None if starts is None else whole(starts, "starts")
     seed = whole(seed, "seed", least=0)
     with jax.enable_x64(True), jax.default_matmul_precision("highest"), showing(progress):
         problem = _problem(data, rank, model)
-        solvers = choose(problem.objective, solver)
-        problem = _compressed(problem, compression)
-        objective, dtype = problem.objective, double(problem.dtype)
-        refines = compression is not None and compression.refine
-        whole_data = problem.whole() if refines else None
+        choose(problem.objective, solver)
+        dtype, refines = double(problem.dtype), compression is not None and compression.refine
+        models = (
+            None if isinstance(init, str) else checked_models(problem.objective, dict(init), dtype)
+        )
+        problem = _compressed(problem, compression, models if refines else None)
+        objective, whole_data = problem.objective, problem.whole() if refines else None
+        solvers = choose(objective, solver)
+        count = starts or (1 if models else int(np.clip(2.5e8 // objective.work, 2, 8)))
         _check_memory(objective, count)
         informed = init != "random" if isinstance(init, str) else True
-        start = Starts(objective, dtype, seed, informed, _given(objective, init, dtype))
+        start = Starts(objective, dtype, seed, informed, models and _given(objective, models, init))
         finishes, left = relay_race(objective, solvers, start, count, cull=informed)
         leader = min(finishes, key=lambda finish: finish.loss)
         _check_finite(objective, leader)
@@ -137,18 +143,15 @@ def _problem(data: Any, rank: Any, model: dict[str, Any]) -> Problem:
     return data
 
 
-def _compressed(problem: Problem, compression: Joint | None) -> Problem:
+def _compressed(problem: Problem, compression: Joint | None, models: Models | None) -> Problem:
     if compression is None:
         return changed(problem, objective=problem.whole(), compressed=False)
-    if problem.compressed and compression.size is None:
+    if problem.compressed and compression.size is None and models is None:
         return problem
-    return problem.compress(compression.size)
+    return problem.compress(compression.size, around=models)
 
 
-def _given(objective: Objective, init: Any, dtype: np.dtype) -> Tree:
-    if isinstance(init, str):
-        return None
-    models = checked_models(objective, init.models if isinstance(init, Result) else init, dtype)
+def _given(objective: Objective, models: Models, init: Any) -> Tree:
     params = objective.encode(objective.lowered(models))
     for key, learned in (init.parameters if isinstance(init, Result) else {}).items():
         if jax.tree.map(np.shape, learned) == jax.tree.map(np.shape, params["learned"].get(key)):

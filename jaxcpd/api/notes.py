@@ -19,7 +19,7 @@ def on_convergence(converged: bool, cancelling: Sequence[str]) -> list[str]:
         return [
             f"The model of {listed(cancelling)} is degenerate"
             f"{'' if converged else ' and has not converged'}: some components are large and cancel "
-            "each other, so they mean nothing one by one. Add constraints=Ridge(0.001), lower the "
+            "each other, or lie where data is missing, so they mean nothing one by one. Add constraints=Ridge(0.001), lower the "
             "rank, or use NonNegative() or Orthogonal() where they make sense."
         ]
     return [

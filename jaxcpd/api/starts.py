@@ -11,7 +11,7 @@ from jaxcpd.algebra.cp import CP, normalise
 from jaxcpd.algebra.matching import match_score
 from jaxcpd.algebra.subspaces import lift
 from jaxcpd.model.objective import Objective
-from jaxcpd.solvers.race import Finish
+from jaxcpd.solvers.lanes import Finish
 from jaxcpd.solvers.starts import on_host
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcpd.algebra.arrays import hermitian, squared, unit
+from jaxcpd.algebra.arrays import hermitian, squared
 from jaxcpd.algebra.cp import CP, absorb
 from jaxcpd.algebra.products import gram, mttkrp
 from jaxcpd.algebra.subspaces import leading, lower, orthonormal, outside
@@ -40,22 +40,18 @@ def grow(
         present = looks[name].bases[axis]
         columns = []
         for pool in group.pools:
-            span = _span(pool, models)
+            span = pool.span(models)
             gradient, missed = _gradient(pool, span, looks, precisions, models)
             if present is not None:
                 gain += missed + squared(outside(present, gradient)).sum()
             both = orthonormal(span, gradient)
-            move = leading([outside(both, _span(pool, earlier))], min(pool.rank, SPARE))[0]
+            move = leading([outside(both, pool.span(earlier))], min(pool.rank, SPARE))[0]
             columns += [span, gradient, move]
         size = sum(2 * pool.rank + min(pool.rank, SPARE) for pool in group.pools)
         bases.update(
             dict.fromkeys(group.slots, orthonormal(*columns) if size < group.length else None)
         )
     return Growth(bases, float(gain))
-
-
-def _span(pool: Pool, models: Mapping[str, CP]) -> np.ndarray:
-    return leading([unit(models[name].factors[axis]) for name, axis in pool.slots], pool.rank)[0]
 
 
 def _gradient(

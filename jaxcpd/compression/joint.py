@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from jaxcpd.algebra.arrays import Array
+from jaxcpd.algebra.arrays import Array, unit
+from jaxcpd.algebra.cp import CP
 from jaxcpd.algebra.products import unfold
 from jaxcpd.algebra.subspaces import leading, orthonormal
 from jaxcpd.compression.projection import Projection
@@ -41,6 +42,12 @@ class Pool(NamedTuple):
     slots: tuple[Slot, ...]
     rank: int
 
+    def span(self, models: Mapping[str, CP]) -> Array:
+        """An orthonormal basis for the pool's factors in some models."""
+        return leading([unit(models[name].factors[axis]) for name, axis in self.slots], self.rank)[
+            0
+        ]
+
 
 class Group(NamedTuple):
     """Axes that get one basis, which spans the subspace of each of their pools."""
@@ -58,6 +65,7 @@ def joint_bases(
     looks: Mapping[str, Projection],
     precisions: Mapping[str, Array],
     size: int | None,
+    around: Mapping[str, CP] | None = None,
 ) -> dict[Slot, Array | None]:
     """For each pool, the leading singular vectors of its unfoldings side by side.
 
@@ -67,9 +75,10 @@ def joint_bases(
     for group in groups:
         sizes = [size or pool.rank + SPARE for pool in group.pools]
         basis = None
-        if sum(sizes) * (1 if size else 1.5) < group.length:
+        extra = [pool.span(around) for pool in group.pools] if around else []
+        if sum(sizes) * (1 if size else 1.5) + sum(e.shape[1] for e in extra) < group.length:
             parts = [_pooled(pool, looks, precisions, n) for pool, n in zip(group.pools, sizes)]
-            basis = parts[0] if len(parts) == 1 else orthonormal(*parts)
+            basis = parts[0] if len(parts + extra) == 1 else orthonormal(*parts, *extra)
         bases.update(dict.fromkeys(group.slots, basis))
     return bases
 

@@ -24,7 +24,16 @@ _FEWEST = 8
 
 
 def noise_of_complete(look: Projection, shape: tuple[int, ...], rank: int) -> float | None:
-    """Noise over root mean square entry, from the residual at a multilinear rank of `rank`."""
+    """Noise over root mean square entry, from the residual at a multilinear rank of `rank`.
+
+    Where the rank exceeds all lengths but one, that model is far looser than CP and leaves too
+    little, so a rough CP fit of the core gives the residual instead.
+    """
+    lengths = sorted(length for length in shape if length > 1)
+    if len(lengths) > 2 and lengths[-2] < rank < math.prod(lengths[:-1]):
+        factors = solo_fit(look.core, None, rank, np.random.default_rng(0))
+        residual = look.lost + squared_error(look.core, None, factors)
+        return _share(residual, math.prod(shape), rank * (sum(shape) - len(shape) + 1))
     ranks = [min(rank, length) for length in shape]
     ranks = [min(r, math.prod(ranks) // r) for r in ranks]
     bases = [leading([unfold(look.core, axis)], r)[0] for axis, r in enumerate(ranks)]

@@ -24,7 +24,7 @@ def constrained_minimiser(block: Block, constraints: Constraints) -> Params:
     """
     start = block.params
     grams = {name: _only_diagonal(gram) for name, gram in block.grams.items()}
-    stiffness = {key: _stiffness(block, grams, key, constraints) for key in start}
+    stiffness = _stiffness(block, grams, constraints)
     pull = {key: _PULL * s * constraints.binds(key) for key, s in stiffness.items()}
     inverse = block.inverse(
         {name: block.grams[name] + _PULL * gram for name, gram in grams.items()}
@@ -61,7 +61,8 @@ def constrained_minimiser(block: Block, constraints: Constraints) -> Params:
     # Only the part of the gradient that the constraints resist belongs in the multipliers.
     dual = scaled(1 / _PULL, difference(slide, scaled(bound, difference(safe, start))))
     best = jax.lax.fori_loop(0, _ROUNDS, one_round, (start, start, dual))[1]
-    return select(model(best) <= model(safe), best, safe)
+    losses = jax.vmap(model)(jax.tree.map(lambda *both: jnp.stack(both), best, safe))
+    return select(losses[0] <= losses[1], best, safe)
 
 
 def _times(a: Params, b: Params) -> Params:
@@ -72,12 +73,20 @@ def _only_diagonal(grams: Array) -> Array:
     return diagonal(grams)[..., None] * jnp.eye(grams.shape[-1], dtype=grams.dtype)
 
 
-def _stiffness(block: Block, grams: Params, key: str, constraints: Constraints) -> Array:
-    """The curvature's diagonal for one parameter, as finely as its constraints can use it."""
-    leaf = block.params[key]
-    signs = np.random.default_rng(0).choice(np.array([-1, 1], leaf.dtype), leaf.shape)
-    probe = scaled(0, block.params) | {key: jnp.asarray(signs)}
-    stiffness = (signs * block.curvature(probe, grams)[key]).real
-    if not (block.coupling.rowwise and constraints.entrywise):
-        stiffness = jnp.abs(stiffness.mean(axis=constraints.even_axes, keepdims=True))
-    return jnp.where(stiffness > jnp.finfo(stiffness.dtype).tiny ** 0.5, stiffness, 1)
+def _stiffness(block: Block, grams: Params, constraints: Constraints) -> Params:
+    """The curvature's diagonal, as finely as the constraints can use it, from one probe a parameter."""
+    rng, keys = np.random.default_rng(0), list(block.params)
+    probes = {
+        key: np.multiply.outer(np.array(keys) == key, rng.choice([-1, 1], leaf.shape)).astype(
+            leaf.dtype
+        )
+        for key, leaf in block.params.items()
+    }
+    images = jax.vmap(lambda probe: block.curvature(probe, grams))(probes)
+    found = {}
+    for key in keys:
+        stiffness = (probes[key] * images[key]).real.sum(axis=0)
+        if not (block.coupling.rowwise and constraints.entrywise):
+            stiffness = jnp.abs(stiffness.mean(axis=constraints.even_axes, keepdims=True))
+        found[key] = jnp.where(stiffness > jnp.finfo(stiffness.dtype).tiny ** 0.5, stiffness, 1)
+    return found

@@ -140,12 +140,17 @@ class Problem:
         return self.pure().models(params)
 
     @precise
-    def compress(self, size: int | None = None) -> "Problem":
-        """The problem over jointly compressed cores. `size` is as in `Joint`."""
+    def compress(self, size: int | None = None, *, around: Models | None = None) -> "Problem":
+        """The problem over jointly compressed cores.
+
+        `size` is as in `Joint`. The bases are widened to span any models given as `around`.
+        """
         size, whole, sources = Joint(size).size, self.whole(), self._sources()
         looks = {n: source.look(size) for n, source in sources.items() if source.form.compressible}
         precisions = {term.name: term.precision for term in whole.terms}
-        objective, looks = in_bases(whole, joint_bases(groups(whole), looks, precisions, size))
+        objective, looks = in_bases(
+            whole, joint_bases(groups(whole), looks, precisions, size, around)
+        )
         return changed(self, objective=objective, compressed=True, sources=sources, looks=looks)
 
     @precise

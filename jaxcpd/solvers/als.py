@@ -76,7 +76,7 @@ class ALS(Solver):
         return penalty_objection(objective, handled)
 
     def for_refinement(self) -> Solver:
-        return changed(self, update="exact")
+        return self if self.update == "exact" else changed(self, update="exact")
 
     def describe(self) -> str:
         return f"ALS({self.update})"
@@ -192,15 +192,23 @@ def _separate(
 
 
 def _shortened(objective: Objective, old: Tree, new: Tree) -> Tree:
-    """Halve a step until it does not raise the loss, or give it up."""
-    before, step = objective.error(old), difference(new, old)
-    limit = before + rounding(objective, before)
+    """Halve a step until it does not raise the loss, or give it up.
 
-    def trial(length: Array) -> Tree:
-        return objective.feasible(moved(old, length, step))
+    The first round only measures the old loss, so that the loss is compiled once.
+    """
 
-    def too_long(length: Array) -> Array:
-        return (length > 1e-4) & ~(objective.error(trial(length)) <= limit)
+    def attempt(state: tuple) -> tuple:
+        length, limit, _, _ = state
+        between = objective.feasible(moved(old, length, difference(new, old)))
+        trial = select(length == 0, old, select(length == 1, new, between))
+        error = objective.error(trial)
+        limit = jnp.where(length == 0, error + rounding(objective, error), limit)
+        good = (length > 0) & (error <= limit)
+        return jnp.where(length == 0, 1, length / 2), limit, good, select(good, trial, old)
 
-    length = jax.lax.while_loop(too_long, lambda length: length / 2, jnp.ones_like(before))
-    return select(length == 1, new, select(length > 1e-4, trial(length), old))
+    zero = jnp.zeros((), next(iter(old["weights"].values())).real.dtype)
+    return jax.lax.while_loop(
+        lambda state: ~state[2] & ((state[0] == 0) | (state[0] > 1e-4)),
+        attempt,
+        (zero, zero, False, old),
+    )[-1]

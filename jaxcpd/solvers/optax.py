@@ -35,7 +35,7 @@ class Optax(Solver):
 
     def init(self, objective: Objective, params: Tree) -> Tree:
         error, gradient = value_and_gradient(objective.error, params)
-        return params, error, gradient, jnp.abs(error), self.optimizer.init(params)
+        return params, error, gradient, jnp.abs(error), _without_keys(self.optimizer.init(params))
 
     def step(self, objective: Objective, iterate: Iterate) -> Iterate:
         import optax  # Slow to import, and already loaded by whoever made the optimiser.
@@ -44,6 +44,7 @@ class Optax(Solver):
             return objective.error(params) / objective.energy
 
         params, error, gradient, pace, state = iterate.carry
+        state = _with_keys(state, jax.eval_shape(self.optimizer.init, params))
         gradient = scaled(1 / objective.energy, gradient)
         change, state = optax.with_extra_args_support(self.optimizer).update(
             gradient,
@@ -58,16 +59,31 @@ class Optax(Solver):
         pace = jnp.maximum(jnp.abs(error - new_error), _MEMORY * pace)
         best = select(new_error < iterate.error, (params, new_error), iterate[:2])
         gain = jnp.where(jnp.isfinite(new_error), pace, jnp.nan)
-        return Iterate(*best, gain, (params, new_error, gradient, pace, state))
+        return Iterate(*best, gain, (params, new_error, gradient, pace, _without_keys(state)))
 
     def objection(self, objective: Objective) -> str | None:
         """Projection is sound only entry by entry, since an optimiser scales entries unequally."""
         return constraint_objection(objective, lambda c: c.clips and not self._searches())
 
     def _searches(self) -> bool:
-        point = jnp.zeros(1)
+        point = jax.ShapeDtypeStruct((1,), jnp.float32)
         try:
             jax.eval_shape(lambda x: self.optimizer.update(x, self.optimizer.init(x), x), point)
         except TypeError:
             return True
         return False
+
+
+def _is_key(leaf: Array) -> bool:
+    return jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
+
+
+def _without_keys(state: Tree) -> Tree:
+    """Random keys as plain arrays, since states rest in NumPy between chunks."""
+    return jax.tree.map(lambda x: jax.random.key_data(x) if _is_key(x) else x, state)
+
+
+def _with_keys(state: Tree, like: Tree) -> Tree:
+    return jax.tree.map(
+        lambda x, old: jax.random.wrap_key_data(x) if _is_key(old) else x, state, like
+    )

@@ -18,14 +18,15 @@ def choose(objective: Objective, solver: Any) -> tuple[Solver, ...]:
     """The solvers to try in turn: the user's, or else the fastest that can handle the objective.
 
     Accelerated ALS compiles fastest and finishes most problems. Gauss-Newton takes over where it
-    crawls.
+    crawls, for fewer steps if they are dear.
     """
     if solver is not None and not isinstance(solver, Solver):
         raise TypeError(
             f"solver must be ALS(), GaussNewton(), LBFGS() or Optax(optimizer), not {solver!r}."
         )
     if solver is None:
-        plans = [(ALS(max_steps=400), GaussNewton()), (ALS(),), (LBFGS(),), (BlockDescent(),)]
+        newton = GaussNewton(max_steps=min(max(int(3e9 / objective.work), 25), 500))
+        plans = [(ALS(max_steps=400), newton), (ALS(),), (LBFGS(),), (BlockDescent(),)]
         return next(p for p in plans if not any(s.objection(objective) for s in p))
     if (objection := solver.objection(objective)) is not None:
         able = [f"{type(s).__name__}()" for s in (ALS(), LBFGS()) if not s.objection(objective)]

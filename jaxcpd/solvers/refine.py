@@ -5,15 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxcpd.algebra.arrays import Tree
+from jaxcpd.algebra.cp import absorb
 from jaxcpd.algebra.matching import match_score
 from jaxcpd.algebra.node import changed
 from jaxcpd.compression.growth import grow
 from jaxcpd.compression.projection import Projection
+from jaxcpd.data.forms.dense import Dense
 from jaxcpd.model.compress import groups, in_bases
 from jaxcpd.model.objective import Objective
 from jaxcpd.solvers.base import Solver
 from jaxcpd.solvers.driver import Code
-from jaxcpd.solvers.race import Finish, relay_race
+from jaxcpd.solvers.lanes import Finish
+from jaxcpd.solvers.race import relay_race
 from jaxcpd.solvers.starts import on_host
 
 _MOST_PASSES = 200
@@ -48,36 +52,41 @@ class Refiner:
     ) -> None:
         self.whole, self.cores, self.looks = whole, cores, looks
         self.solvers: Sequence[Solver] = [solver.for_refinement() for solver in solvers]
+        lossless = all(basis is None for look in looks.values() for basis in look.bases)
+        self.needless = lossless and self.solvers[0] is solvers[0]
         self.groups = groups(whole)
         self.precisions = {term.name: float(term.precision) for term in whole.terms}
+        self.floor = 1e-27 * float(whole.energy)
 
     def best(self, finishes: Sequence[Finish]) -> Outcome:
         """Refine the best start, and the distinct optima that could still overtake it."""
-        leader, *rivals = self._distinct(finishes)
+        leader = min(finishes, key=lambda finish: finish.loss)
+        if self.needless:
+            return Outcome(self.cores, leader)
         best = self._refine(leader, np.inf)
-        for rival in rivals:
-            outcome = self._refine(rival, best.finish.loss)
-            if outcome.finish.loss < best.finish.loss * (1 - 1e-9):
-                best = outcome
+        if best.finish.code != Code.CONVERGED:
+            return best
+        refined = [leader]
+        # No start is expected to gain far more from the full data than the leader did.
+        reach = leader.loss + _PROSPECT * max(leader.loss - best.finish.loss, 0)
+        for rival in sorted(finishes, key=lambda finish: finish.loss):
+            if len(refined) > _MOST_RIVALS or not rival.loss < reach:
+                break
+            if not any(self._same(rival, other) for other in refined):
+                refined.append(rival)
+                outcome = self._refine(rival, best.finish.loss)
+                if (
+                    outcome.finish.loss
+                    < best.finish.loss - 1e-8 * abs(best.finish.loss) - self.floor
+                ):
+                    best = outcome
         return best
 
-    def _distinct(self, finishes: Sequence[Finish]) -> list[Finish]:
-        kept: list[Finish] = []
-        for finish in sorted(finishes, key=lambda finish: finish.loss):
-            if len(kept) > _MOST_RIVALS or (kept and not np.isfinite(finish.loss)):
-                break
-            if not any(self._same(finish, other) for other in kept):
-                kept.append(finish)
-        return kept
-
     def _same(self, a: Finish, b: Finish) -> bool:
-        if abs(a.loss - b.loss) <= 1e-9 * abs(a.loss - self.cores.offset) + self._floor():
+        if abs(a.loss - b.loss) <= 1e-9 * abs(a.loss - self.cores.offset) + self.floor:
             return True
         first, second = self.cores.local(a.params), self.cores.local(b.params)
         return all(match_score(first[name], second[name]) > 0.999 for name in first)
-
-    def _floor(self) -> float:
-        return 1e-27 * float(self.whole.energy)
 
     def _refine(self, finish: Finish, to_beat: float) -> Outcome:
         objective, steps = self.cores, 0
@@ -96,10 +105,40 @@ class Refiner:
             self.solvers = self.solvers[-len(left) :]
             steps += 0 if firsts else finish.steps
             if finish.code not in (Code.CONVERGED, Code.DEGENERATE):
-                return Outcome(objective, finish)
+                break
             earlier, models = models, objective.lifted(finish.params)
             growth = grow(self.groups, looks, self.precisions, models, earlier)
             enough = max(last.tol, _FINEST) if finish.code == Code.CONVERGED else 1e-5
-            if growth.gain <= enough * abs(finish.loss) + self._floor():
+            if growth.gain <= enough * abs(finish.loss) + self.floor:
                 return Outcome(objective, finish)
-        return Outcome(objective, finish._replace(code=Code.MAX_STEPS))
+        if finish.code == Code.NON_FINITE:
+            return Outcome(objective, finish)
+        # A core's loss is only approximate for factors that have left its bases.
+        loss = full_loss(objective, self.whole, finish.params)[0]
+        return Outcome(objective, finish._replace(loss=loss, code=Code.MAX_STEPS))
+
+
+def full_loss(
+    objective: Objective, whole: Objective | None, params: Tree
+) -> tuple[float, dict[str, float]]:
+    """The loss, and each data set's squared error over its squared norm, on the full data.
+
+    A core gives those exactly, unless factors stray from its bases or the error is so small that
+    the share lost in compression is mostly rounding. Then it takes a pass over the `whole` data.
+    """
+    local, lifted = on_host(objective.local(params)), on_host(objective.lifted(params))
+    loss, errors = objective.cost(params), {}
+    for term in objective.terms:
+        model = local[term.name]
+        error = float(term.form.squared_error(absorb(model)))
+        strays = any(objective.mode(mode).full for mode in term.modes)
+        if (
+            whole
+            and isinstance(form := whole.term(term.name).form, Dense)
+            and (strays or error < 1e-6)
+        ):
+            error = form.streamed_error(absorb(lifted[term.name]))
+        plain = term.precision * error + term.shrinkage(model)
+        loss += plain if term.form.is_quadratic else term.error(model)
+        errors[term.name] = error
+    return float(loss), errors

@@ -1,0 +1,77 @@
+"""The examples run, and show what they claim."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from synthetic import real_file
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    import jax
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        return runpy.run_path(str(ROOT / name), run_name="__main__")
+
+    monkeypatch.chdir(tmp_path)
+    yield run
+    jax.config.update("jax_enable_x64", False)
+
+
+def test_own_optax_loop(run):
+    found = run("examples/own_optax_loop.py")
+    assert float(found["loss"]) == pytest.approx(found["result"].loss, rel=1e-3)
+
+
+def test_monte_carlo(run):
+    found = run("examples/monte_carlo.py")
+    # With the other factors known, each of 19 free directions of a column has this variance.
+    information = sum(np.sum(t**2) / 3 / found["SIGMA"][n] ** 2 for n, t in found["clean"].items())
+    assert 0.8 < found["best"].mean() / (3 * 19 / information) < 2
+
+
+def test_reversed_axis(run):
+    errors = run("examples/reversed_axis.py")["errors"]
+    assert errors["coupled"] < 0.1 * errors["separate"]
+
+
+def test_unknown_delay(run):
+    found = run("examples/unknown_delay.py")
+    assert found["result"].parameters["time"]["delay"] == pytest.approx(found["DELAY"], abs=0.1)
+
+
+def test_directions_of_arrival(run):
+    found = run("examples/directions_of_arrival.py")
+    order = np.argsort(found["found"]["north"][:, 0])
+    for name, directions in found["truth"].items():
+        np.testing.assert_allclose(found["found"][name][order], directions, atol=1.5)
+
+
+def test_serology_factors(run):
+    found = run("examples/serology_factors.py")
+    assert found["result"].converged and min(found["result"].explained.values()) > 0.6
+    assert Path("output/serology_factors.png").exists()
+
+
+def test_indian_pines(run):
+    assert run("examples/indian_pines.py")["snr"] > 27.5
+
+
+def test_dorrit(run):
+    correlations = run("examples/dorrit.py", real_file("nway/dorrit.mat"))["correlations"]
+    np.testing.assert_allclose(correlations["least squares"], [0.43, 0.997, 0.96, 0.75], atol=0.01)
+    assert correlations["Huber, non-negative"].min() > 0.95
+
+
+def test_the_papers_figure():
+    script = runpy.run_path(str(ROOT / "scripts/figure1.py"))
+    draws = [script["errors"](*script["draw"](np.random.default_rng(k), 0)) for k in range(4)]
+    separate, subspace, coupled, compressed, averaged = np.mean(draws, axis=0)
+    assert separate > 10 * subspace > 50 * coupled
+    assert [compressed, averaged] == pytest.approx([coupled] * 2, rel=0.05)
