@@ -32,5 +32,8 @@ for name in truth:
 for source, component in enumerate(np.argsort(found["north"][:, 0])):
     for name in truth:
         print(
-            f"source {source}, {name}: {found[name][component].round(1)}, truly {truth[name][source]}"
+            f"source {source}, {name}:",
+            found[name][component].round(1),
+            "truly",
+            truth[name][source],
         )

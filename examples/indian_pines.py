@@ -1,6 +1,6 @@
 """Fuse a blurred hyperspectral image with a sharp one of six bands, and get both virtues.
 
-The scene is AVIRIS Indian Pines (Baumgardner, Biehl and Landgrebe, 2015), which comes with TensorLy.
+The scene is AVIRIS Indian Pines (Baumgardner, Biehl and Landgrebe, 2015), as TensorLy ships it.
 The two inputs are made from it, so the result can be scored against it.
 """
 

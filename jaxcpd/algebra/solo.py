@@ -31,7 +31,7 @@ def solo_fit(
     """
     factors = pencil_factors(tensor, rank, None if first else rng)
     if factors is not None and mask is None:
-        return alternate(tensor, None, factors, sweeps=10)
+        return alternate(tensor, None, factors, sweeps=3)
     return alternate(tensor, mask, factors or random_factors(tensor, rank, rng), sweeps=100)
 
 

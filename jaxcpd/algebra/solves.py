@@ -24,9 +24,20 @@ class Quadratic(NamedTuple):
         """Minus half the gradient."""
         return self.target - times_gram(factor, self.gram)
 
+    def in_weights(self, factor: Array) -> "Quadratic":
+        """The same loss as a function of a row of weights that multiplies the factor's columns."""
+        target = (factor.conj() * self.target).sum(axis=0, keepdims=True)
+        return Quadratic(gram_of_weights(factor, self.gram), target)
+
     def minimiser(self, factor: Array) -> Array:
         """The best factor; where several are as good, the one nearest to `factor`."""
         return factor + times_gram(self.descent(factor), invert(self.gram))
+
+
+def gram_of_weights(factor: Array, grams: Array) -> Array:
+    if grams.ndim == 2:
+        return grams * (factor.T @ factor.conj())
+    return (factor[:, :, None] * grams * factor.conj()[:, None, :]).sum(axis=0)
 
 
 def diagonal(grams: Array) -> Array:

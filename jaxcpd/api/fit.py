@@ -22,7 +22,7 @@ from jaxcpd.model.problem import Problem
 from jaxcpd.solvers.base import Solver
 from jaxcpd.solvers.lanes import Finish
 from jaxcpd.solvers.pure import choose
-from jaxcpd.solvers.race import relay_race
+from jaxcpd.solvers.race import leader, relay_race
 from jaxcpd.solvers.refine import Outcome, Refiner
 from jaxcpd.solvers.starts import Starts, checked_models, on_host
 
@@ -100,9 +100,8 @@ def fit(
         informed = init != "random" if isinstance(init, str) else True
         start = Starts(objective, dtype, seed, informed, models and _given(objective, models, init))
         finishes, left = relay_race(objective, solvers, start, count, cull=informed)
-        leader = min(finishes, key=lambda finish: finish.loss)
-        _check_finite(objective, leader)
-        outcome = Outcome(objective, leader)
+        outcome = Outcome(objective, leader(objective, finishes))
+        _check_finite(*outcome)
         if whole_data is not None:
             refiner = Refiner(whole_data, objective, problem.looks, left)
             outcome, left = refiner.best(finishes), refiner.solvers

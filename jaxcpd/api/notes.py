@@ -18,9 +18,10 @@ def on_convergence(converged: bool, cancelling: Sequence[str]) -> list[str]:
     if cancelling:
         return [
             f"The model of {listed(cancelling)} is degenerate"
-            f"{'' if converged else ' and has not converged'}: some components are large and cancel "
-            "each other, or lie where data is missing, so they mean nothing one by one. Add constraints=Ridge(0.001), lower the "
-            "rank, or use NonNegative() or Orthogonal() where they make sense."
+            f"{'' if converged else ' and has not converged'}: some components are large and "
+            "cancel each other, or lie where data is missing, so they mean nothing one by one. Add "
+            "constraints=Ridge(0.001), lower the rank, or use NonNegative() or Orthogonal() where "
+            "they make sense."
         ]
     return [
         "The fit has not converged. Continue it with init=result, raise the solver's max_steps, or "
@@ -57,7 +58,7 @@ def on_rotation(objective: Objective) -> list[str]:
     )
     return [
         f"The {'unshared components' if partly else 'factors'} of {listed(names)} are not unique: "
-        "only matrices see them, so they are free up to rotation. The modelled data is not affected. "
+        "only matrices see them, so they are free up to rotation. The fit is not affected. "
         "A constraint such as NonNegative(), or coupling to a tensor, can settle them."
     ]
 
@@ -69,9 +70,8 @@ def find_unseen(objective: Objective) -> Unseen:
         for member in mode.layout.members:
             term = objective.term(member.name)
             counts = [term.form.observed(axis) for axis in term.axes(mode.name)]
-            seen[member.name] = (
-                np.ones(member.length, bool) if counts[0] is None else sum(counts) > 0
-            )
+            rows = [np.ones(member.length) if count is None else count for count in counts]
+            seen[member.name] = np.asarray(np.sum(rows, axis=0) > 0)
         if not all(rows.all() for rows in seen.values()):
             for name, entries in mode.coupling.unseen(mode.layout, seen).items():
                 if entries.any() and mode.dictated(name) is None:

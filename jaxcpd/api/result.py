@@ -76,8 +76,7 @@ class Result:
         )
         if mode not in self.latents:
             raise ValueError(
-                f"Mode {mode!r} has no common factor under {self.couplings.get(mode, 'its coupling')}"
-                ". Use factor(name, mode)."
+                f"Mode {mode!r} has no common factor under its coupling. Use factor(name, mode)."
             )
         return self.latents[mode]
 

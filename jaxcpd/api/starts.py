@@ -76,7 +76,8 @@ class StartTable:
         rows = [f"{'start':>5}  {'loss':>16}  {'steps':>6}  {'match':>6}  status"]
         order = np.argsort(self.loss, kind="stable")
         rows += [
-            f"{k:5d}  {self.loss[k]:16.10g}  {self.steps[k]:6d}  {self.match[k]:6.4f}  {self.status[k]}"
+            f"{k:5d}  {self.loss[k]:16.10g}  {self.steps[k]:6d}  {self.match[k]:6.4f}  "
+            f"{self.status[k]}"
             for k in order[:20]
         ]
         return "\n".join(rows + [f"... and {len(self) - 20} more"] * (len(self) > 20))

@@ -10,7 +10,7 @@ from jaxcpd.algebra.cp import expand
 from jaxcpd.algebra.products import project, unfold
 from jaxcpd.algebra.solo import alternate, solo_fit, squared_error
 from jaxcpd.algebra.subspaces import leading
-from jaxcpd.compression.projection import Projection
+from jaxcpd.compression.survey import Survey
 from jaxcpd.data.forms.base import Outline
 
 FLOOR = 1e-6
@@ -23,22 +23,23 @@ _FEWEST = 8
 """Residual degrees of freedom below which a residual says too little about the noise."""
 
 
-def noise_of_complete(look: Projection, shape: tuple[int, ...], rank: int) -> float | None:
+def noise_of_complete(surveyed: Survey, shape: tuple[int, ...], rank: int) -> float | None:
     """Noise over root mean square entry, from the residual at a multilinear rank of `rank`.
 
     Where the rank exceeds all lengths but one, that model is far looser than CP and leaves too
     little, so a rough CP fit of the core gives the residual instead.
     """
+    look, gain = surveyed
     lengths = sorted(length for length in shape if length > 1)
     if len(lengths) > 2 and lengths[-2] < rank < math.prod(lengths[:-1]):
         factors = solo_fit(look.core, None, rank, np.random.default_rng(0))
-        residual = look.lost + squared_error(look.core, None, factors)
+        residual = look.lost - gain + squared_error(look.core, None, factors)
         return _share(residual, math.prod(shape), rank * (sum(shape) - len(shape) + 1))
     ranks = [min(rank, length) for length in shape]
     ranks = [min(r, math.prod(ranks) // r) for r in ranks]
     bases = [leading([unfold(look.core, axis)], r)[0] for axis, r in enumerate(ranks)]
     fitted = math.prod(ranks) + sum(r * (length - r) for r, length in zip(ranks, shape))
-    residual = 1 - squared(project(look.core, bases)).sum()
+    residual = 1 - gain - squared(project(look.core, bases)).sum()
     return _share(residual, math.prod(shape), fitted)
 
 

@@ -1,6 +1,7 @@
 """A data set's own subspaces, found by alternating thin products with the data."""
 
-from collections.abc import Sequence
+import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from jaxcpd.compression.projection import Projection, read
 SPARE = 4
 """How far a basis exceeds the rank by default."""
 
+_SMALL = 2**16
 _MOST_PASSES = 8
 _TRACED_PASSES = 3
 
@@ -25,33 +27,31 @@ def first_look(values: Array, size: int) -> Projection:
     return read(values, bases)
 
 
-def survey(values: Array, look: Projection, rank: int) -> Projection:
+class Survey(NamedTuple):
+    """The last pass, and the share of the squared norm that one more would still capture."""
+
+    look: Projection
+    gain: Array
+
+
+def survey(values: Array, look: Projection, rank: int) -> Survey:
     """Improve all bases at once, a pass at a time, until the next pass would gain little.
 
-    Under a trace the number of passes is fixed.
+    Small data, on which passes are free, is taken further. Under a trace their number is fixed.
     """
-    if all(basis is None for basis in look.bases):
-        return look
-    traced = is_traced(look.core)
-    for done in range(1, _TRACED_PASSES if traced else _MOST_PASSES):
-        better = {
-            axis: leading([unfold(look.sides[axis], axis)], basis.shape[1])
-            for axis, basis in enumerate(look.bases)
-            if basis is not None
-        }
-        if not traced and done > 1 and _settled(look, better, rank):
-            break
-        bases: Sequence[Array | None] = [
-            better[axis][0] if axis in better else None for axis in range(len(look.bases))
-        ]
+    traced, large = is_traced(look.core), math.prod(values.shape) > _SMALL
+    axes = [axis for axis, basis in enumerate(look.bases) if basis is not None]
+    for done in range(1, (_TRACED_PASSES if traced else _MOST_PASSES) * bool(axes)):
+        better = {k: leading([unfold(look.sides[k], k)], look.core.shape[k]) for k in axes}
+        if not traced and done > 1:
+            new = np.array([squared(better[k][1][:rank]) for k in axes])
+            old = np.array([squared(leading([unfold(look.core, k)], rank)[1]) for k in axes])
+            gain = max((new - old).sum(), 0)
+            # Bases that hold most of every component give sides as good as any, and the error
+            # left in the gain is of the order of its square.
+            enough = (old > 0.8 * new).all() and gain**2 < 0.01 * look.lost and gain < look.lost / 2
+            if gain <= (0.02 if large else 1e-5) * look.lost + 1e-14 or (large and enough):
+                return Survey(look, gain)
+        bases = [better[k][0] if k in better else None for k in range(len(look.bases))]
         look = read(values, bases, look.scale)
-    return look
-
-
-def _settled(look: Projection, better: dict[int, tuple[Array, Array]], rank: int) -> bool:
-    """Whether new bases would capture under 2% of what the present ones leave out."""
-    gain = sum(
-        squared(values[:rank]).sum() - squared(leading([unfold(look.core, axis)], rank)[1]).sum()
-        for axis, (_, values) in better.items()
-    )
-    return bool(gain <= 0.02 * look.lost + 1e-14)
+    return Survey(look, 0.0)

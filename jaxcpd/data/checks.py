@@ -64,7 +64,7 @@ def finite_matrix(matrix: Any, what: str) -> Any:
     array = matrix if is_traced(matrix) else np.asarray(matrix)
     if array.ndim != 2 or array.dtype.kind not in "biufc":
         raise TypeError(
-            f"{what} must be a matrix of numbers, but has shape {array.shape} and dtype {array.dtype}."
+            f"{what} must be a matrix of numbers, not {array.dtype} of shape {array.shape}."
         )
     if is_traced(array):
         return array

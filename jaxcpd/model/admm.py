@@ -74,7 +74,7 @@ def _only_diagonal(grams: Array) -> Array:
 
 
 def _stiffness(block: Block, grams: Params, constraints: Constraints) -> Params:
-    """The curvature's diagonal, as finely as the constraints can use it, from one probe a parameter."""
+    """The curvature's diagonal, probed for each parameter as finely as constraints can use it."""
     rng, keys = np.random.default_rng(0), list(block.params)
     probes = {
         key: np.multiply.outer(np.array(keys) == key, rng.choice([-1, 1], leaf.shape)).astype(

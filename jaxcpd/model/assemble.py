@@ -79,7 +79,7 @@ class Binder(NamedTuple):
         spans = [self.sources[t.name].span(t.axes(mode)[0], t.sigma) for t in terms]
         if sum(length - span.basis.shape[1] for span in spans) < length:
             raise ValueError(
-                f"Mode {mode!r}, of length {length}, is too short to tell what is shared: subspaces "
+                f"Mode {mode!r} (length {length}) is too short to tell what is shared: subspaces "
                 "of these ranks overlap whatever the data. Give the count, as in Partial(shared=2)."
             )
         return count_common(spans)

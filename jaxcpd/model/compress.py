@@ -6,6 +6,7 @@ from jaxcpd.algebra.arrays import Array
 from jaxcpd.algebra.node import changed
 from jaxcpd.compression.joint import Group, Pool, Slot
 from jaxcpd.compression.projection import Projection, read
+from jaxcpd.data.forms.dense import Dense
 from jaxcpd.data.forms.tucker import Tucker
 from jaxcpd.model.objective import Objective
 
@@ -42,7 +43,7 @@ def in_bases(
     looks, terms = {}, []
     for term in whole.terms:
         own = [bases.get((term.name, axis)) for axis in range(len(term.modes))]
-        if term.form.compressible:
+        if isinstance(term.form, Dense):
             look = looks[term.name] = read(term.form.values, own, term.form.scale)
             kept = tuple(b if whole.mode(m).full else None for m, b in zip(term.modes, own))
             lost = look.lost * any(basis is not None for basis in own)

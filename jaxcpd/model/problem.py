@@ -146,7 +146,9 @@ class Problem:
         `size` is as in `Joint`. The bases are widened to span any models given as `around`.
         """
         size, whole, sources = Joint(size).size, self.whole(), self._sources()
-        looks = {n: source.look(size) for n, source in sources.items() if source.form.compressible}
+        looks = {
+            n: source.survey(size).look for n, source in sources.items() if source.form.compressible
+        }
         precisions = {term.name: term.precision for term in whole.terms}
         objective, looks = in_bases(
             whole, joint_bases(groups(whole), looks, precisions, size, around)

@@ -17,7 +17,7 @@ from jaxcpd.compression.noise import (
 )
 from jaxcpd.compression.overlap import Span
 from jaxcpd.compression.projection import Projection
-from jaxcpd.compression.survey import SPARE, first_look, survey
+from jaxcpd.compression.survey import SPARE, Survey, first_look, survey
 from jaxcpd.data.blocks import blocks
 from jaxcpd.data.checks import fits_in_memory
 from jaxcpd.data.dataset import Data
@@ -36,7 +36,8 @@ class Source:
 
     def __init__(self, form: Form, rank: int, first: Projection | None = None) -> None:
         self.form, self.rank = form, rank
-        self._latest, self._surveyed = first, False
+        self._first = first
+        self._surveyed: Survey | None = None
 
     @classmethod
     def of(cls, name: str, values: Array, rank: int, loss: Loss | None = None) -> "Source":
@@ -69,7 +70,7 @@ class Source:
             raise TypeError(
                 f"The new values of data set {name!r} are complex; the problem is real."
             )
-        if not self.form.compressible:
+        if isinstance(self.form, Gappy):
             return Source(self.form.with_values(values), self.rank)
         source = Source.of(name, values, self.rank)
         if not source.form.compressible:
@@ -79,17 +80,18 @@ class Source:
             )
         return source
 
-    def look(self, size: int | None = None) -> Projection:
+    def survey(self, size: int | None = None) -> Survey:
         """The complete data in its own leading subspaces, of at least `size` dimensions."""
+        assert isinstance(self.form, Dense)
         values = self.form.values
         if size is not None and size > self.rank + SPARE:
             return survey(values, first_look(values, size), self.rank)
-        if self._latest is not None and self._surveyed:
-            return self._latest
-        look = survey(values, self._latest or first_look(values, self.rank + SPARE), self.rank)
-        if not is_traced(look):
-            self._latest, self._surveyed = look, True
-        return look
+        if self._surveyed is not None:
+            return self._surveyed
+        found = survey(values, self._first or first_look(values, self.rank + SPARE), self.rank)
+        if not is_traced(found):
+            self._first, self._surveyed = None, found
+        return found
 
     @property
     def entries(self) -> int:
@@ -99,13 +101,13 @@ class Source:
     def noise(self, loss: Loss | None) -> float | None:
         """Noise over root mean square entry; `None` if the residual cannot tell."""
         if self.form.compressible:
-            return noise_of_complete(self.look(), self.form.shape, self.rank)
+            return noise_of_complete(self.survey(), self.form.shape, self.rank)
         estimate = noise_despite_outliers if loss is not None and loss.resistant else noise_of_gappy
         return estimate(self.form.outline(), self.rank)
 
     def span(self, axis: int, sigma: float) -> Span:
         side = (
-            self.look().sides[axis]
+            self.survey().look.sides[axis]
             if self.form.compressible
             else filled(self.form.outline(), self.rank)
         )

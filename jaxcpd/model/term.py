@@ -9,7 +9,7 @@ from jaxcpd.algebra.arrays import Array, squared
 from jaxcpd.algebra.cp import CP, absorb
 from jaxcpd.algebra.node import Node, static
 from jaxcpd.algebra.products import gram
-from jaxcpd.algebra.solves import Quadratic
+from jaxcpd.algebra.solves import Quadratic, gram_of_weights
 from jaxcpd.algebra.trees import moved, scaled
 from jaxcpd.data.forms.base import Form, gram_curvature
 
@@ -42,7 +42,8 @@ class Term(Node):
         """The ridge's part of the error."""
         if self.ridge is None:
             return 0.0
-        return self._pull * math.prod(squared(f).sum(axis=0) for f in absorb(model)).sum()
+        squares: Array = math.prod(squared(factor).sum(axis=0) for factor in absorb(model))
+        return self._pull * squares.sum()
 
     def gram(self, model: CP, axis: int) -> Array:
         factors = absorb(model, axis - 1)
@@ -54,14 +55,13 @@ class Term(Node):
 
     def weight_gram(self, model: CP) -> Array:
         factors = absorb(model)
-        return _over_rows(model.factors[0], self._weighted(self._form.gram(factors, 0), factors, 0))
+        return gram_of_weights(
+            model.factors[0], self._weighted(self._form.gram(factors, 0), factors, 0)
+        )
 
     def weight_quadratic(self, model: CP) -> Quadratic:
         """The term as a function of the weights, taken as a matrix of one row."""
-        first, (grams, target) = model.factors[0], self._quadratic(absorb(model), 0)
-        return Quadratic(
-            _over_rows(first, grams), (first.conj() * target).sum(axis=0, keepdims=True)
-        )
+        return self._quadratic(absorb(model), 0).in_weights(model.factors[0])
 
     def curvature(self, factors: list[Array]) -> Callable[[list[Array]], list[Array]]:
         """The Gauss-Newton operator on factors that have the weights multiplied in."""
@@ -89,9 +89,3 @@ class Term(Node):
         if self.ridge is None:
             return self.precision * grams
         return self.precision * grams + self._pull * jnp.diag(jnp.diag(gram(factors, skip=axis)))
-
-
-def _over_rows(factor: Array, grams: Array) -> Array:
-    if grams.ndim == 2:
-        return grams * (factor.T @ factor.conj())
-    return (factor[:, :, None] * grams * factor.conj()[:, None, :]).sum(axis=0)

@@ -1,23 +1,13 @@
 """Alternating least squares."""
 
-from collections.abc import Mapping
-from typing import Literal
-
-import jax
 import jax.numpy as jnp
 
-from jaxcpd.algebra.arrays import Array, Tree, column_norms
+from jaxcpd.algebra.arrays import Tree
 from jaxcpd.algebra.node import changed, static
-from jaxcpd.algebra.products import times_gram
-from jaxcpd.algebra.solves import Quadratic, diagonal, invert
-from jaxcpd.algebra.trees import difference, moved, scaled, select, value_and_gradient
-from jaxcpd.model.couplings.base import Factors
-from jaxcpd.model.mode import Mode
+from jaxcpd.algebra.trees import difference, moved, scaled, select
 from jaxcpd.model.objective import Objective
 from jaxcpd.solvers.base import Iterate, Solver, penalty_objection, rounding
-from jaxcpd.solvers.curvature import learned_stiffness
-
-Update = Literal["exact", "blue", "average"]
+from jaxcpd.solvers.sweep import Update, sweep
 
 
 class ALS(Solver):
@@ -78,6 +68,10 @@ class ALS(Solver):
     def for_refinement(self) -> Solver:
         return self if self.update == "exact" else changed(self, update="exact")
 
+    @property
+    def packs(self) -> bool:
+        return self.update == "exact"
+
     def describe(self) -> str:
         return f"ALS({self.update})"
 
@@ -85,130 +79,11 @@ class ALS(Solver):
 class BlockDescent(ALS):
     """ALS with Newton steps on users' penalties, for those that come with hard constraints."""
 
+    def __init__(self) -> None:
+        super().__init__()
+
     def objection(self, objective: Objective) -> str | None:
         return None
 
     def describe(self) -> str:
         return "Block descent"
-
-
-def sweep(objective: Objective, params: Tree, update: Update) -> Tree:
-    """Update the weights that no private factor can stand in for, then each mode in turn."""
-    terms_exact = all(term.form.is_quadratic for term in objective.terms)
-    new = _update_weights(objective, params)
-    params = new if terms_exact and not objective.penalties else _shortened(objective, params, new)
-    for mode in objective.modes:
-        params = _update_mode(objective, params, mode, update)
-    if jax.tree.leaves(params["learned"]):
-        slope = value_and_gradient(objective.cost, params)[1]["learned"]
-        step = jax.tree.map(jnp.divide, slope, learned_stiffness(objective, params))
-        params = _shortened(
-            objective, params, params | {"learned": moved(params["learned"], -0.5, step)}
-        )
-    return params
-
-
-def _update_mode(objective: Objective, params: Tree, mode: Mode, update: Update) -> Tree:
-    def with_mode(own: Tree) -> Tree:
-        return params | {"modes": params["modes"] | {mode.name: own}}
-
-    def penalty(own: Tree) -> Array:
-        return sum(objective.penalty_values(with_mode(own)).values())
-
-    quadratics, old = _quadratics(objective, params, mode), params["modes"][mode.name]
-    if update != "exact" and mode.coupling.averages and len(quadratics) > 1:
-        quadratics = _separate(objective, quadratics, mode.factors(old), update)
-    handled = mode.coupling.overrides("update") and not mode.constraints
-    penalised = objective.penalties or (mode.coupling.overrides("penalty") and not handled)
-    new = with_mode(mode.update(old, quadratics, penalty if penalised else None))
-    terms = map(objective.term, mode.layout.names)
-    exact = all(term.form.is_quadratic and len(term.axes(mode.name)) == 1 for term in terms)
-    return new if exact and mode.descends and not penalised else _shortened(objective, params, new)
-
-
-def _quadratics(objective: Objective, params: Tree, mode: Mode) -> dict[str, Quadratic]:
-    local, quadratics = objective.local(params), {}
-    for term in map(objective.term, mode.layout.names):
-        parts = [term.quadratic(local[term.name], axis) for axis in term.axes(mode.name)]
-        if len(parts) == 1:
-            quadratics[term.name] = parts[0]
-            continue
-        # A repeated factor moves all its axes at once. Multiplying the curvature by their number
-        # bounds the cross terms.
-        factor = local[term.name].factors[term.axes(mode.name)[0]]
-        gram = len(parts) * sum(part.gram for part in parts)
-        descent = sum(part.descent(factor) for part in parts)
-        quadratics[term.name] = Quadratic(gram, descent + times_gram(factor, gram))
-    return quadratics
-
-
-def _update_weights(objective: Objective, params: Tree) -> Tree:
-    local, totals = objective.local(params), dict[str, Quadratic]()
-    for term in objective.terms:
-        if not objective.tied and objective.free_axes(term):
-            continue
-        key, gain = objective.weight_of(term)
-        part, total = term.weight_quadratic(local[term.name]), totals.get(key, Quadratic(0, 0))
-        totals[key] = Quadratic(total.gram + gain**2 * part.gram, total.target + gain * part.target)
-    positive = {objective.weight_of(t)[0] for t in objective.terms if objective.is_positive(t)}
-    weights = dict(params["weights"])
-    for key, total in totals.items():
-        weights[key] = (
-            _nonnegative(total, weights[key])
-            if key in positive
-            else total.minimiser(weights[key][None])[0]
-        )
-    return params | {"weights": weights}
-
-
-def _nonnegative(quadratic: Quadratic, weights: Array) -> Array:
-    """Coordinate descent. A weight may fall a thousandfold at once, so it never sticks at zero."""
-    gram, target = quadratic.gram, quadratic.target[0]
-
-    def improve(count: Array, new: Array) -> Array:
-        k = count % len(weights)
-        best = new[k] + (target[k] - new @ gram[:, k]) / jnp.where(gram[k, k] > 0, gram[k, k], 1)
-        return new.at[k].set(jnp.maximum(best, 1e-3 * weights[k]))
-
-    return jax.lax.fori_loop(0, 10 * len(weights), improve, weights)
-
-
-def _separate(
-    objective: Objective, quadratics: Mapping[str, Quadratic], factors: Factors, update: Update
-) -> dict[str, Quadratic]:
-    """Round quadratics about each data set's own solution; their sum is least at the average."""
-    rounded = {}
-    for name, quadratic in quadratics.items():
-        factor, gram = factors[name], quadratic.gram
-        if update == "blue":
-            spread = (diagonal(invert(gram)) / column_norms(factor) ** 2).sum(axis=-1)
-        else:
-            spread = 1 / objective.term(name).precision
-        informed = diagonal(gram).sum(axis=-1) > 0
-        weight = jnp.where(informed, 1 / jnp.where(informed, spread, 1), 0)
-        gram = weight[..., None, None] * jnp.eye(factor.shape[1], dtype=gram.dtype)
-        rounded[name] = Quadratic(gram, times_gram(quadratic.minimiser(factor), gram))
-    return rounded
-
-
-def _shortened(objective: Objective, old: Tree, new: Tree) -> Tree:
-    """Halve a step until it does not raise the loss, or give it up.
-
-    The first round only measures the old loss, so that the loss is compiled once.
-    """
-
-    def attempt(state: tuple) -> tuple:
-        length, limit, _, _ = state
-        between = objective.feasible(moved(old, length, difference(new, old)))
-        trial = select(length == 0, old, select(length == 1, new, between))
-        error = objective.error(trial)
-        limit = jnp.where(length == 0, error + rounding(objective, error), limit)
-        good = (length > 0) & (error <= limit)
-        return jnp.where(length == 0, 1, length / 2), limit, good, select(good, trial, old)
-
-    zero = jnp.zeros((), next(iter(old["weights"].values())).real.dtype)
-    return jax.lax.while_loop(
-        lambda state: ~state[2] & ((state[0] == 0) | (state[0] > 1e-4)),
-        attempt,
-        (zero, zero, False, old),
-    )[-1]

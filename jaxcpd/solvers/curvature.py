@@ -90,7 +90,7 @@ def learned_stiffness(objective: Objective, params: Tree) -> Tree:
     sizes = []
     for k, leaf in enumerate(leaves):
         nudge = 1e-3 * jnp.where(leaf.any(), jnp.abs(leaf).max(), 1)
-        nudged = shape.unflatten([x + nudge * (j == k) for j, x in enumerate(leaves)])
+        nudged = jax.tree.unflatten(shape, [x + nudge * (j == k) for j, x in enumerate(leaves)])
         size = jnp.abs(jax.tree.leaves(difference(gradient(nudged), here))[k]).mean() / (2 * nudge)
         sizes.append(jnp.where(size > 0, size, 1))
-    return shape.unflatten(sizes)
+    return jax.tree.unflatten(shape, sizes)

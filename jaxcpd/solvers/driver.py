@@ -61,8 +61,9 @@ def advance(objective: Objective, solver: Solver, state: State, count: Array) ->
 
     def step(state: State) -> State:
         iterate, steps = solver.step(objective, state.iterate), state.steps + 1
-        kept = select(jnp.isfinite(iterate.error), iterate[:2], state.iterate[:2])
-        return State(Iterate(*kept, *iterate[2:]), steps, _code(objective, solver, iterate, steps))
+        params, error = select(jnp.isfinite(iterate.error), iterate[:2], state.iterate[:2])
+        kept = iterate._replace(params=params, error=error)
+        return State(kept, steps, _code(objective, solver, iterate, steps))
 
     return jax.lax.while_loop(running, step, state)
 

@@ -43,7 +43,8 @@ class GaussNewton(Solver):
         carry = select(good, (eased, jnp.full_like(growth, 2)), (damping * growth, 2 * growth))
         # A heavily damped step promises little even far from an optimum.
         gain = promised * (1 + 100 * damping)
-        return Iterate(*select(good, (trial, trial_error), (params, error)), gain, carry)
+        params, error = select(good, (trial, trial_error), (params, error))
+        return Iterate(params, error, gain, carry)
 
     def objection(self, objective: Objective) -> str | None:
         return penalty_objection(objective) or constraint_objection(objective)

@@ -57,9 +57,9 @@ class Optax(Solver):
         params = objective.feasible(moved(params, 1, change))
         new_error, gradient = value_and_gradient(objective.error, params)
         pace = jnp.maximum(jnp.abs(error - new_error), _MEMORY * pace)
-        best = select(new_error < iterate.error, (params, new_error), iterate[:2])
+        best, least = select(new_error < iterate.error, (params, new_error), iterate[:2])
         gain = jnp.where(jnp.isfinite(new_error), pace, jnp.nan)
-        return Iterate(*best, gain, (params, new_error, gradient, pace, _without_keys(state)))
+        return Iterate(best, least, gain, (params, new_error, gradient, pace, _without_keys(state)))
 
     def objection(self, objective: Objective) -> str | None:
         """Projection is sound only entry by entry, since an optimiser scales entries unequally."""

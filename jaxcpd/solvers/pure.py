@@ -7,11 +7,12 @@ import jax
 from jaxcpd.algebra.arrays import Tree
 from jaxcpd.model.objective import Objective
 from jaxcpd.model.problem import Problem, precise
-from jaxcpd.solvers.als import ALS, BlockDescent, Update, sweep
+from jaxcpd.solvers.als import ALS, BlockDescent
 from jaxcpd.solvers.base import Solver
 from jaxcpd.solvers.driver import Status, advance, begin
 from jaxcpd.solvers.gauss_newton import GaussNewton
 from jaxcpd.solvers.lbfgs import LBFGS
+from jaxcpd.solvers.sweep import Update, sweep
 
 
 def choose(objective: Objective, solver: Any) -> tuple[Solver, ...]:

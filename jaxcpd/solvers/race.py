@@ -14,7 +14,7 @@ from jaxcpd.solvers.base import Solver
 from jaxcpd.solvers.driver import Code
 from jaxcpd.solvers.lanes import Finish, Lanes
 
-_LANE_WORK = 2e6
+_LANE_WORK = 1e6
 """Multiplications in a sweep over all lanes, beyond which more lanes do not make a CPU faster."""
 
 _CHUNK_WORK = 1e9
@@ -24,6 +24,8 @@ _CHUNK_WORK = 1e9
 _HANDED_ON = 3
 """How many unfinished starts go on with the next solver."""
 
+
+_DIVERGED = 10 * DEGENERATE
 
 _PATIENCE = 1000
 """A degenerate start ends once this many more sweeps would shed under 0.1% of its loss."""
@@ -41,9 +43,9 @@ def relay_race(
 
     Returns the finishes, and the solvers from the last one that was needed.
     """
-    horizon = solvers[0].max_steps * (1 if len(solvers) == 1 else 10)
-    finishes = race(objective, solvers[0], start, count, horizon if cull else None, activity)
-    while len(solvers) > 1 and min(finishes, key=lambda f: f.loss).code == Code.MAX_STEPS:
+    horizon = solvers[0].max_steps * (1 if len(solvers) == 1 else 10) if cull else None
+    finishes = race(objective, solvers[0], start, count, horizon, activity)
+    while len(solvers) > 1 and leader(objective, finishes).code == Code.MAX_STEPS:
         solvers = solvers[1:]
         open_ = [k for k, finish in enumerate(finishes) if finish.code == Code.MAX_STEPS]
         open_ = sorted(open_, key=lambda k: finishes[k].loss)[: _HANDED_ON if cull else None]
@@ -71,41 +73,53 @@ def race(
     and one program serves the whole race.
     """
     width = width or _width(objective, count)
-    chunk = int(np.clip(_CHUNK_WORK / (width * objective.work), 1, 50) // solver.effort()) or 1
+    longest = int(np.clip(_CHUNK_WORK / (width * objective.work), 1, 320) // solver.effort()) or 1
+    chunk = shortest = min(longest, 20)
     lanes = Lanes(objective, solver, [start(k) for k in range(width)])
     occupants, waiting = dict(enumerate(range(width))), iter(range(width, count))
     finishes: dict[int, Finish] = {}
     best, offset = np.inf, float(objective.offset)
     while occupants:
         paces = lanes.run(chunk)
-        reports = {lane: lanes.report(lane, offset) for lane in occupants}
-        best = min(best, *(report.loss for report in reports.values()))
-        for lane, report in reports.items():
-            if report.code == Code.RUNNING and 0 < (pace := paces[lane]) < np.inf:
-                if horizon and report.loss - best > pace * (horizon - report.steps):
-                    report = report._replace(code=Code.LOST)
-                elif pace * _PATIENCE / solver.effort() < 1e-3 * report.loss and _diverges(
-                    objective, report
-                ):
-                    report = report._replace(code=Code.DEGENERATE)
-            if report.code == Code.RUNNING:
+        losses, steps = (lanes.errors + offset).tolist(), lanes.state.steps.tolist()
+        finished = len(finishes)
+        best = min(best, *(losses[lane] for lane in occupants))
+        for lane in list(occupants):
+            code, pace, loss = Code(lanes.state.code[lane]), paces[lane], losses[lane]
+            if code == Code.RUNNING and 0 < pace < np.inf:
+                crawls = pace * _PATIENCE / solver.effort() < 1e-3 * loss
+                if horizon and loss - best > pace * (horizon - steps[lane]):
+                    code = Code.LOST
+                elif crawls and max(excess(objective, lanes.params(lane)).values()) > _DIVERGED:
+                    code = Code.DEGENERATE
+            if code == Code.RUNNING:
                 continue
-            finishes[occupants.pop(lane)] = report
+            finishes[occupants.pop(lane)] = Finish(lanes.params(lane), loss, steps[lane], code)
             lanes.stop(lane)
             if (number := next(waiting, None)) is not None:
-                occupants[lane] = number
+                occupants[lane], steps[lane] = number, 0
                 lanes.refill(lane, start(number))
-        running = sum(reports[lane].steps for lane in occupants) / max(solver.max_steps, 1)
+        # Chunks are short while lanes keep falling free, and grow while none does.
+        chunk = min(2 * chunk, longest) if len(finishes) == finished else max(chunk // 2, shortest)
+        running = sum(steps[lane] for lane in occupants) / max(solver.max_steps, 1)
         progress.report(activity, (len(finishes) + running) / count)
     return [finishes[k] for k in range(count)]
 
 
 def _width(objective: Objective, count: int) -> int:
     """Lanes that share the starts evenly. An accelerator takes many more than a CPU."""
-    work, lanes = (_LANE_WORK, 32) if jax.default_backend() == "cpu" else (500 * _LANE_WORK, 4096)
+    work, lanes = (_LANE_WORK, 8) if jax.default_backend() == "cpu" else (1000 * _LANE_WORK, 4096)
     most = int(np.clip(work // objective.work, 1, lanes))
     return math.ceil(count / math.ceil(count / most))
 
 
-def _diverges(objective: Objective, report: Finish) -> bool:
-    return max(excess(objective, report.params).values()) > 10 * DEGENERATE
+def leader(objective: Objective, finishes: Sequence[Finish]) -> Finish:
+    """The best start.
+
+    Of those that differ only by rounding and tolerance the first is taken, so that a change of
+    units, which changes the rounding, does not change the choice.
+    """
+    least = min(finish.loss for finish in finishes)
+    tie = 1e-10 * abs(least - objective.offset) + 1e-27 * objective.energy
+    tied = [finish for finish in finishes if finish.loss <= least + tie]
+    return min(tied, key=lambda finish: finish.code != Code.CONVERGED)

@@ -17,7 +17,7 @@ from jaxcpd.model.objective import Objective
 from jaxcpd.solvers.base import Solver
 from jaxcpd.solvers.driver import Code
 from jaxcpd.solvers.lanes import Finish
-from jaxcpd.solvers.race import relay_race
+from jaxcpd.solvers.race import leader, relay_race
 from jaxcpd.solvers.starts import on_host
 
 _MOST_PASSES = 200
@@ -60,15 +60,15 @@ class Refiner:
 
     def best(self, finishes: Sequence[Finish]) -> Outcome:
         """Refine the best start, and the distinct optima that could still overtake it."""
-        leader = min(finishes, key=lambda finish: finish.loss)
+        first = leader(self.cores, finishes)
         if self.needless:
-            return Outcome(self.cores, leader)
-        best = self._refine(leader, np.inf)
+            return Outcome(self.cores, first)
+        best = self._refine(first, np.inf)
         if best.finish.code != Code.CONVERGED:
             return best
-        refined = [leader]
+        refined = [first]
         # No start is expected to gain far more from the full data than the leader did.
-        reach = leader.loss + _PROSPECT * max(leader.loss - best.finish.loss, 0)
+        reach = first.loss + _PROSPECT * max(first.loss - best.finish.loss, 0)
         for rival in sorted(finishes, key=lambda finish: finish.loss):
             if len(refined) > _MOST_RIVALS or not rival.loss < reach:
                 break

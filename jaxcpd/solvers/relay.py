@@ -82,7 +82,7 @@ class Relay:
             factors[axis] = np.where(held[axis], given[axis], factors[axis])
         if len(complete) == tensor.ndim:  # One factor must be free to take the weights.
             del held[complete[-1]]
-        factors = alternate(tensor, mask, factors, 5 if tall else 40, held)
+        factors = alternate(tensor, mask, factors, 2 if tall else 40, held)
         factors = [lift(basis, factor) for basis, factor in zip(bases, factors)]
         for axis in held:
             factors[axis] = np.where(held[axis], guesses[axis], factors[axis])

@@ -53,8 +53,8 @@ class Form(Node):
     def quadratic(self, factors: Sequence[Array], axis: int) -> Quadratic:
         """The error as a function of one factor, the others held."""
 
-    @abc.abstractmethod
-    def outline(self) -> Outline: ...
+    def outline(self) -> Outline:
+        raise NotImplementedError
 
     @abc.abstractmethod
     def work(self, rank: int) -> int:

@@ -45,7 +45,7 @@ class Constraint(Node):
         return False
 
     def bind(self, shape: tuple[int, int], dtype: np.dtype, what: str) -> "Constraint":
-        """Check that the constraint suits a factor, described by `what`; return it ready for use."""
+        """Check that the constraint suits the factor that `what` describes; return it, ready."""
         if self.signed and dtype.kind == "c":
             raise TypeError(f"{type(self).__name__} needs real data, but {what} is complex.")
         return self

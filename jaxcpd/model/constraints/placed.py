@@ -11,7 +11,7 @@ from jaxcpd.model.constraints.base import Constraint
 
 
 class Placed(Node):
-    """A constraint on some columns (`None` for all) of one parameter, and whose factors it shapes."""
+    """A constraint on columns (`None` for all) of one parameter, and whose factors it shapes."""
 
     constraint: Constraint
     key: str = static()

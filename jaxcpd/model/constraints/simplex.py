@@ -35,7 +35,7 @@ class Simplex(Constraint):
         return True
 
     def project(self, factor: Array, stiffness: Array, anchor: Array) -> Array:
-        """Lower each entry by one level over its stiffness, and clip; the level gives a sum of 1."""
+        """Lower each entry by a level over its stiffness, and clip, so that the sum is 1."""
         xp, axis = namespace(factor, stiffness), self.axis
         give = xp.broadcast_to(1 / stiffness, factor.shape)
         order = xp.argsort(-factor / give, axis=axis)

@@ -58,15 +58,15 @@ class Linear(Coupling):
             what = f"The matrix H of data set {name!r} in mode {layout.mode!r}"
             if matrix.shape[0] != layout.member(name).length:
                 raise ValueError(
-                    f"{what} has shape {matrix.shape}, but needs {layout.member(name).length} rows, "
-                    "one for each of that data set's indices, and a column for each latent one."
+                    f"{what} has shape {matrix.shape}, but needs {layout.member(name).length} rows "
+                    "(one for each of that data set's indices) and a column for each latent one."
                 )
             if matrix.dtype.kind == "c" and context.dtype.kind != "c":
                 raise TypeError(f"{what} is complex, but the data is real.")
         if len(set(latent.values())) > 1:
             raise ValueError(
-                f"The data sets disagree on the latent length of mode {layout.mode!r}: {latent}. It "
-                "is the number of columns of each H, and the length of a data set that has none."
+                f"The data sets disagree on the latent length of mode {layout.mode!r}: {latent}. "
+                "It is the number of columns of each H, and the length of a data set with none."
             )
         return changed(self, spectrum=spectrum(maps, latent[layout.names[0]]))
 
@@ -107,7 +107,9 @@ class Linear(Coupling):
             sizes[n].T @ (1.0 * s[:, None]) if n in sizes else s[:, None] for n, s in seen.items()
         )
         blind = 1.0 * (touched == 0)
-        return {name: (sizes[name] @ blind if name in sizes else blind) > 0 for name in seen}
+        return {
+            name: np.asarray((sizes[name] @ blind if name in sizes else blind) > 0) for name in seen
+        }
 
     def notes(self, layout: Layout) -> list[str]:
         columns = self.columns(layout)
@@ -136,7 +138,7 @@ class Linear(Coupling):
             grams, {n: 1 / (jnp.trace(g).real + 1e-30) for n, g in grams.items()}
         )
         right = scale[:, None] * right
-        curvature = sum(jnp.outer(left.diagonals[name], sizes[name]) for name in grams)
+        curvature: Array = sum(jnp.outer(left.diagonals[name], sizes[name]) for name in grams)
         floor = 1000 * jnp.finfo(curvature.dtype).eps * curvature.max()
         give = jnp.where(floor > 0, 1 / (curvature + floor), 0)
         return lambda descent: {
@@ -172,7 +174,7 @@ class Linear(Coupling):
             self.spectrum.into(cols.spread(b, columns[n], size)) for n, b in zip(factors, backs)
         ]
         sees = {n: np.isin(np.arange(size), columns[n]) for n in factors}
-        totals = sum(self.spectrum.diagonals[n][:, None] * sees[n] for n in factors)
+        totals: Array = sum(self.spectrum.diagonals[n][:, None] * sees[n] for n in factors)
         gives = (totals > 1e-12 * totals.max()) / xp.maximum(totals, 1e-12 * totals.max())
         power = xp.einsum("nir,ir,mir->rnm", xp.stack(backs).conj(), gives, xp.stack(backs))
         for _ in range(16):

@@ -98,7 +98,7 @@ def spectrum(maps: Mapping[str, Array | None], length: int) -> Spectrum:
 def diagonalise(
     grams: Mapping[str, Array], balance: Mapping[str, Array] | None = None
 ) -> tuple[Array, dict[str, Array]]:
-    """A basis that diagonalises the first matrix and the sum of all, and each one's diagonal in it."""
+    """A basis that diagonalises the first matrix and the sum of all, and each one's diagonal."""
     xp = namespace(*grams.values())
 
     def eigh(matrix: Array) -> tuple[Array, Array]:
