@@ -4,6 +4,7 @@ from jaxcpd.algebra.cp import CP
 from jaxcpd.algebra.matching import match_score
 from jaxcpd.api.count import count_shared
 from jaxcpd.api.fit import FitWarning, fit
+from jaxcpd.api.recover import recover
 from jaxcpd.api.result import Result
 from jaxcpd.compression.joint import Joint
 from jaxcpd.data.dataset import Data
@@ -31,6 +32,8 @@ from jaxcpd.model.couplings.resampling import resampling
 from jaxcpd.model.couplings.subspace import Subspace
 from jaxcpd.model.penalty import Penalty
 from jaxcpd.model.problem import Problem
+from jaxcpd.sensing.sketch import Sketch, sketch
+from jaxcpd.sensing.theory import identifiability
 from jaxcpd.solvers.als import ALS
 from jaxcpd.solvers.gauss_newton import GaussNewton
 from jaxcpd.solvers.lbfgs import LBFGS
@@ -65,6 +68,7 @@ __all__ = [
     "Result",
     "Ridge",
     "Simplex",
+    "Sketch",
     "Smooth",
     "Sparse",
     "Subspace",
@@ -75,8 +79,11 @@ __all__ = [
     "count_shared",
     "equal_blocks",
     "fit",
+    "identifiability",
     "match_score",
+    "recover",
     "resampling",
     "scale",
+    "sketch",
     "solve",
 ]

@@ -161,9 +161,7 @@ def peers(plot: Path | None) -> None:
         matrix_and_tensor(),
     ]
     names = ["jaxcpd", *PEERS]
-    print(
-        "| work | first call | warm (match) | pyttb (match) | TensorLy (match) | faster peer / warm |"
-    )
+    print("| work | first call | warm (match) | pyttb (match) | TensorLy (match) | ratio |")
     print("|---" * 6 + "|")
     for row in rows:
         cells = [f"{row[n][0]:.3g} s ({row[n][1]:.5f})" if n in row else "" for n in names]

@@ -179,7 +179,9 @@ def test_partial(shared):
         result = cpd.fit(data, {"a": 4, "b": 3}, couplings={"s": cpd.Partial()})
         assert worst_match(result, truth) > 0.99 and f"Partial(shared={shared})" in str(result)
     assert result.components == {"a": [0, 1, 2, 3], "b": [*range(shared), *range(4, 7 - shared)]}
+    saved = result.to_xarray()
     for name, own in result.components.items():
+        np.testing.assert_allclose(saved["latent.s"][:, own], saved[f"factor.{name}.s"])
         np.testing.assert_allclose(result.latent("s")[:, own], result.factor(name, "s"))
 
 
@@ -295,3 +297,27 @@ def test_the_checker_finds_faults():
         cpd.check_coupling(WrongUpdate())
     with pytest.raises(AssertionError, match="coordinates"):
         cpd.check_coupling(WrongBasis())
+
+
+def test_a_kink_in_a_penalty_is_not_taken_for_an_optimum():
+    rng = np.random.default_rng(0)
+    common = normal(rng, (8, 2))
+    data, _ = two_tensors(rng, common, common + 0.1 * normal(rng, (8, 2)), length=6)
+    kinked = cpd.Custom(lambda f: 1e5 * jnp.abs(f["a"] - f["b"]).sum())
+    with pytest.warns(cpd.FitWarning, match="not converged"):
+        assert not cpd.fit(data, 2, couplings={"s": kinked}, starts=1).converged
+
+
+def test_signs_are_left_alone_where_a_coupling_depends_on_them():
+    class Squared(cpd.Coupling):
+        def params(self, layout, factors):
+            return {"latent": factors["a"]}
+
+        def factors(self, layout, params):
+            return {"a": params["latent"], "b": params["latent"] ** 2}
+
+    rng = np.random.default_rng(0)
+    latent = -np.abs(normal(rng, (8, 2)))
+    data, truth = two_tensors(rng, latent, latent**2, length=6)
+    result = cpd.fit(data, 2, couplings={"s": Squared()}, init=truth)
+    np.testing.assert_allclose(result.factor("b", "s"), unit(result.latent("s") ** 2))

@@ -185,3 +185,18 @@ def test_gauss_newton_takes_over_where_als_crawls():
     result = cpd.fit(data, 3, init="random", starts=2)
     assert "GaussNewton" in result.settings["solver"]
     assert result.converged and worst_match(result, truth) > 1 - 1e-8
+
+
+def test_a_learning_rate_that_dies_is_not_convergence(fitted):
+    solver = cpd.Optax(optax.adam(optax.cosine_decay_schedule(0.01, 20)))
+    with pytest.warns(cpd.FitWarning, match="stopped moving"):
+        result = cpd.fit(fitted[0], 3, solver=solver, init="random", starts=1, compression=None)
+    assert not result.converged and result.starts.status[0] == "stalled"
+
+
+def test_a_given_start_may_have_mixed_up_or_dead_components(fitted):
+    data, truth, result = fitted
+    mixed = truth | {"b": cpd.CP(np.ones(3), [f[:, [1, 2, 0]] for f in truth["b"].factors])}
+    dead = {name: cpd.CP(np.array([1.0, 1, 0]), model.factors) for name, model in truth.items()}
+    for init in (mixed, dead):
+        assert cpd.fit(data, 3, init=init).loss == pytest.approx(result.loss)

@@ -6,8 +6,10 @@ import pytest
 import xarray as xr
 from synthetic import (
     assert_same_factors,
+    collinear,
     dense,
     loss_of,
+    noisy,
     normal,
     study,
     unit,
@@ -99,6 +101,9 @@ def test_shared_modes_are_aligned_by_label():
     assert_same_factors(
         partly, cpd.fit(with_values(data, t=holed(data["t"].values, slice(11, None))), 3)
     )
+    saved = partly.to_xarray()
+    np.testing.assert_array_equal(saved["factor.t.s"].sel(s="s12"), partly.latent("s")[12])
+    assert saved["latent.s"].dims == ("s", "component") and saved["i"][1] == 2.5
     assert partly.labels["t", "s"].tolist() == arrays["m"].s.values.tolist()
 
 
@@ -197,3 +202,30 @@ def test_three_instruments_that_see_different_chemicals():
     assert all(
         x.min() >= 0 for model in result.models.values() for x in (model.weights, *model.factors)
     )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_sigma_with_gaps_and_collinear_factors(seed):
+    rng = np.random.default_rng(seed)
+    values, sigma = noisy(rng, [collinear(rng, n, 4, 0.9) for n in (20, 16, 15)], 60)
+    problem = cpd.Problem(holed(values, rng.random(values.shape) < 0.3), 4)
+    assert problem.objective.terms[0].sigma == pytest.approx(sigma, rel=0.05)
+
+
+def test_one_wild_entry_gets_no_component_under_huber():
+    data, truth, _ = study({"t": "ijk"}, dict.fromkeys("ijk", 15), 3)
+    data["t"].values[1, 2, 3] = 9999
+    result = cpd.fit({"t": cpd.Data(data["t"].values, loss=cpd.Huber())}, 3)
+    assert result.converged and worst_match(result, truth) > 0.999
+    with pytest.raises(ValueError, match="noise level"):
+        cpd.equal_blocks(cpd.Data(data["t"].values, loss=cpd.Huber()))
+
+
+def test_indices_with_too_few_observations():
+    data, _, _ = small()
+    gappy = with_values(data, t=holed(data["t"].values, slice(None), 5))
+    with pytest.raises(ValueError, match=r"Orthogonal .* no observation at 5"):
+        cpd.fit(gappy, 3, constraints={"i": cpd.Orthogonal()})
+    gappy["t"].values[0, 5, 0] = 1
+    with pytest.warns(cpd.FitWarning, match="fewer observations than components at 5"):
+        cpd.fit(gappy, 3)

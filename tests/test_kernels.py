@@ -101,7 +101,7 @@ def test_conjugate_gradients(x64):
     np.testing.assert_allclose(found, np.linalg.solve(matrix, target))
 
 
-@pytest.mark.parametrize("shape", [(6, 5, 2), (2, 4, 7), (3, 5, 2, 4)])
+@pytest.mark.parametrize("shape", [(6, 5, 2), (2, 4, 7), (3, 5, 2, 4), (3, 7, 3), (2, 3, 2, 5)])
 @pytest.mark.parametrize("complex_values", [False, True])
 def test_the_algebraic_start_is_exact_without_noise(shape, complex_values):
     _, factors = drawn(shape, complex_values, rank=4)

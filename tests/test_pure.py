@@ -147,3 +147,18 @@ def test_replace_checks_its_arguments_and_leaves_the_original():
         problem.replace(values={"a": np.ones((2, 2, 2))})
     with pytest.raises(TypeError, match="replace"):
         jax.jit(lambda x: cpd.Problem(x, 2))(np.ones((3, 3, 3)))
+
+
+def test_gradients_reach_the_values():
+    data, _, sigmas = pair()
+    problem = cpd.Problem(with_sigmas(data, sigmas), 3)
+    params, values = problem.init(jax.random.key(KEY)), data["a"].values
+
+    def loss(scale):
+        return problem.replace(values={"a": scale * values}).loss(params)
+
+    # Models scale with the data, so the term is quadratic in the scale.
+    expected = 2 * loss_of(problem.models(params), {"a": data["a"]}, sigmas)
+    assert jax.jit(jax.grad(loss))(1.0) == pytest.approx(expected)
+    with pytest.raises(ValueError, match="compressed differently"):
+        problem.compress().loss(params)

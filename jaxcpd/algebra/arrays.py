@@ -58,6 +58,16 @@ def phase(values: Array) -> Array:
     return xp.where(values == 0, 1, xp.sign(values))
 
 
+def add_rows(parts: Array, rows: Array, length: int) -> Array:
+    """An array of a given length, with each part added to its row."""
+    xp = namespace(parts, rows)
+    total = xp.zeros((length, *parts.shape[1:]), parts.dtype)
+    if xp is not np:
+        return total.at[rows].add(parts)
+    np.add.at(total, rows, parts)
+    return total
+
+
 def one_at_a_time(function: Callable[[Array], Tree], matrix: Array) -> Tree:
     """Apply a LAPACK routine, without a gradient and never as a batch.
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxcpd.algebra.arrays import unit
 from jaxcpd.algebra.products import project, unfold
 from jaxcpd.algebra.subspaces import leading
 
@@ -27,7 +28,7 @@ def pencil_factors(
     """
     axes = pencil_axes(tensor.shape, rank)
     if axes is None:
-        return None
+        return _from_rank_one_slices(tensor, rank, rng)
     bases = {axis: leading([unfold(tensor, axis)], rank)[0] for axis in axes}
     core = project(tensor, [bases.get(axis) for axis in range(tensor.ndim)])
     slices = np.moveaxis(core, axes, (0, 1)).reshape(rank * rank, -1)
@@ -40,6 +41,36 @@ def pencil_factors(
         # Noise can merge two real eigenvalues into a conjugate pair, which spans the same plane.
         vectors = np.where(values.imag < 0, vectors.imag, vectors.real)
     return factors_given(tensor, axes[0], bases[axes[0]] @ vectors)
+
+
+def _from_rank_one_slices(
+    tensor: np.ndarray, rank: int, rng: np.random.Generator | None
+) -> list[np.ndarray] | None:
+    """Factors when only one length reaches the rank, by De Lathauwer's method (2006).
+
+    The slices across the long axis span one matrix of rank one for each component. A mixture w of
+    slices has rank one if its 2 x 2 minors vanish, which is a linear condition on w w'. The
+    solutions of that condition form a tensor that does have a pencil.
+    """
+    long, short, *_ = sorted(range(tensor.ndim), key=lambda axis: -tensor.shape[axis])
+    rows = tensor.shape[short]
+    columns = tensor.size // (rows * tensor.shape[long])
+    minors = rows * (rows - 1) * columns * (columns - 1)
+    if not 1 < rank <= min(tensor.shape[long], 50) or minors < 2 * rank * (rank - 1):
+        return None
+    unfolded = np.moveaxis(tensor, (long, short), (0, 1)).reshape(tensor.shape[long], -1)
+    slices = leading([unfolded.T], rank)[0].T
+    stacked = slices.reshape(rank * rows, columns)
+    pairs = (stacked @ stacked.conj().T).reshape(rank, rows, rank, rows)
+    overlaps = np.einsum("tisj,ujri->rstu", pairs, pairs, optimize=True).reshape(rank**2, -1)
+    first, second = np.triu_indices(rank)
+    symmetric = np.zeros((rank, rank, len(first)))
+    symmetric[first, second, range(len(first))] = symmetric[second, first, range(len(first))] = 1
+    symmetric = unit(symmetric.reshape(rank**2, -1))
+    solutions = symmetric @ np.linalg.eigh(symmetric.T @ overlaps @ symmetric)[1][:, -rank:]
+    mixtures = pencil_factors(solutions.reshape(rank, rank, rank), rank, rng)
+    assert mixtures is not None
+    return factors_given(tensor, long, unfolded @ np.linalg.pinv(mixtures[0].T @ slices))
 
 
 def factors_given(tensor: np.ndarray, axis: int, factor: np.ndarray) -> list[np.ndarray]:

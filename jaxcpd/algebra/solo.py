@@ -35,40 +35,67 @@ def solo_fit(
     return alternate(tensor, mask, factors or random_factors(tensor, rank, rng), sweeps=100)
 
 
+def careful_fit(tensor: np.ndarray, mask: np.ndarray | None, rank: int) -> list[np.ndarray]:
+    """The best of several rough fits, run on until its error settles; finely, if it is small."""
+    rng, small = np.random.default_rng(0), tensor.size * rank <= 2**16
+    fits = [solo_fit(tensor, mask, rank, rng, first=not k) for k in range(6 if small else 2)]
+    best = min(fits, key=lambda fit: squared_error(tensor, mask, fit))
+    return alternate(
+        tensor, mask, best, 2000 if small else 300, tol=1e-8 if small else 1e-4, ridge=0
+    )
+
+
 def alternate(
     tensor: np.ndarray,
     mask: np.ndarray | None,
     factors: Sequence[np.ndarray],
     sweeps: int,
     held: Mapping[int, np.ndarray] | None = None,
+    tol: float = 1e-4,
+    ridge: float = 0.1,
 ) -> list[np.ndarray]:
-    """Sweep until the error stalls. `held` marks, by axis, columns that must not change.
+    """Sweep, with momentum, until the error stalls. `held` marks columns that must not change.
 
-    The tensor is zero wherever the mask is false. With a mask, a ridge that fades over the first
+    The tensor is zero wherever the mask is false. With a mask, a `ridge` that fades over the first
     sweeps keeps rows with few observations from running away.
     """
-    factors, held = list(factors), held or {}
     weights = None if mask is None else mask.astype(float)
-    rank, error = factors[0].shape[1], np.inf
-    for sweep in range(sweeps):
-        ridge = 0.0 if mask is None or sweep >= 20 else 0.1 * 0.5**sweep
-        for axis in sorted(range(tensor.ndim), key=lambda axis: axis in held):
-            free = np.flatnonzero(~held[axis]) if axis in held else np.arange(rank)
-            if not len(free):
-                continue
-            grams = gram(factors, axis) if weights is None else row_grams(weights, factors, axis)
-            scale = np.diagonal(grams, 0, -2, -1).real.reshape(-1, rank).mean(axis=0) + 1e-100
-            grams = grams + np.diag((ridge + 1e-12) * scale)
-            target = mttkrp(tensor, [factor.conj() for factor in factors], axis)
-            descent = (target - times_gram(factors[axis], grams))[:, free]
-            factors[axis] = factors[axis].astype(target.dtype)
-            factors[axis][:, free] += times_gram(
-                descent, np.linalg.inv(grams[..., free[:, None], free])
-            )
-        if sweep % 5 == 4 and not ridge:
-            previous, error = error, squared_error(tensor, mask, factors)
-            if previous - error < 1e-4 * error:
-                break
+    earlier, factors, error, streak = factors, list(factors), np.inf, 0
+    for count in range(sweeps):
+        pull = 0.0 if mask is None or count >= 20 else ridge * 0.5**count
+        ahead = [new + streak / (streak + 3) * (new - old) for new, old in zip(factors, earlier)]
+        trial = _sweep(tensor, weights, ahead, held or {}, pull)
+        fell = error - (trial_error := squared_error(tensor, mask, trial))
+        if fell > 0 or not streak:
+            earlier, factors, error = factors, trial, trial_error
+        stalled = not pull and not fell > tol * error + 1e-28
+        if stalled and not streak:
+            break
+        streak = 0 if stalled or pull or not count else streak + 1
+    return factors
+
+
+def _sweep(
+    tensor: np.ndarray,
+    weights: np.ndarray | None,
+    factors: list[np.ndarray],
+    held: Mapping[int, np.ndarray],
+    ridge: float,
+) -> list[np.ndarray]:
+    rank = factors[0].shape[1]
+    for axis in sorted(range(tensor.ndim), key=lambda axis: axis in held):
+        free = np.flatnonzero(~held[axis]) if axis in held else np.arange(rank)
+        if not len(free):
+            continue
+        grams = gram(factors, axis) if weights is None else row_grams(weights, factors, axis)
+        scale = np.diagonal(grams, 0, -2, -1).real.reshape(-1, rank).mean(axis=0) + 1e-100
+        grams = grams + np.diag((ridge + 1e-12) * scale)
+        target = mttkrp(tensor, [factor.conj() for factor in factors], axis)
+        descent = (target - times_gram(factors[axis], grams))[:, free]
+        factors[axis] = factors[axis].astype(target.dtype)
+        factors[axis][:, free] += times_gram(
+            descent, np.linalg.inv(grams[..., free[:, None], free])
+        )
     return factors
 
 

@@ -1,6 +1,6 @@
 """One arrangement of order, sign and scale for all the equivalent forms of a model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from jaxcpd.algebra.arrays import Tree, column_norms, phase, squared, unit
 from jaxcpd.algebra.cp import CP, normalise
 from jaxcpd.algebra.subspaces import lift
+from jaxcpd.model.couplings import columns as cols
 from jaxcpd.model.links import interchangeable, links
 from jaxcpd.model.mode import Mode
 from jaxcpd.model.objective import Models, Objective
@@ -27,10 +28,22 @@ def canonical(objective: Objective, params: Tree, listed: bool) -> Solution:
     plain = _solution(objective, params)
     fixed = any(p.constraint.ordered for mode in objective.modes for p in mode.constraints.placed)
     ordered = plain if listed or fixed else _sorted(objective, plain)
-    for trial in (_signed(objective, ordered), ordered, _signed(objective, plain)):
-        if _same_penalties(objective, params, trial.models):
-            return trial
-    return plain
+
+    def allowed(trial: Solution) -> bool:
+        return _same_penalties(objective, params, trial.models)
+
+    return _signed(objective, ordered if allowed(ordered) else plain, allowed)
+
+
+def arranged(
+    objective: Objective, solution: Solution, listed: bool
+) -> tuple[Solution, dict[str, np.ndarray]]:
+    """The canonical form of models free of penalties, and each latent column's former place."""
+    places = {mode: np.arange(latent.shape[1])[None] for mode, latent in solution.latents.items()}
+    if not listed:
+        places = _sorted(objective, solution._replace(latents=places)).latents
+        solution = _sorted(objective, solution)
+    return _signed(objective, solution), {mode: row[0] for mode, row in places.items()}
 
 
 def component_numbers(objective: Objective, listed: bool) -> dict[str, tuple[int, ...]]:
@@ -90,53 +103,65 @@ def _sorted(objective: Objective, solution: Solution) -> Solution:
     return Solution(models, latents, tied)
 
 
-def _signed(objective: Objective, solution: Solution) -> Solution:
+def _signed(
+    objective: Objective, solution: Solution, allowed: Callable[[Solution], bool] = lambda _: True
+) -> Solution:
     """Make each column's cubes sum to a positive number, then each weight positive where it can be.
 
-    A negative weight passes its sign to its data set's last private mode.
+    A negative weight passes its sign to its data set's last private mode that can take it.
     """
-    weights = {name: model.weights for name, model in solution.models.items()}
-    factors = {name: list(model.factors) for name, model in solution.models.items()}
-    latents, tied = dict(solution.latents), solution.tied
 
-    def turn(mode: Mode, turns: np.ndarray) -> None:
-        nonlocal tied
-        for name, own in mode.columns().items():
-            for axis in objective.term(name).axes(mode.name):
-                factors[name][axis] = factors[name][axis] * turns[list(own)]
-                weights[name] = weights[name] / turns[list(own)]
-        if mode.name in latents:
-            latents[mode.name] = latents[mode.name] * turns
-        if tied is not None:
-            tied = tied / turns ** len(objective.terms[0].axes(mode.name))
+    def upright(solution: Solution, mode: Mode, names: list[str]) -> Solution:
+        axes = {name: objective.term(name).axes(mode.name)[0] for name in names}
+        own = _joined(mode, {name: solution.models[name].factors[k] for name, k in axes.items()})
+        turns = _leaning(solution.latents.get(mode.name, own)).conj()
+        for name in filter(mode.keeps_sign, names):
+            turns[list(mode.columns()[name])] = 1
+        return _turned(objective, solution, mode, names, turns)
 
+    trial = solution
     for mode in objective.modes:
-        own = {n: factors[n][objective.term(n).axes(mode.name)[0]] for n in mode.layout.names}
-        turns = _leaning(latents[mode.name] if mode.name in latents else _joined(mode, own)).conj()
-        for name, numbers in mode.columns().items():
-            if mode.keeps_sign(name):
-                turns[list(numbers)] = 1
-        turn(mode, turns)
+        trial = upright(trial, mode, mode.layout.names)
+    solution = trial if allowed(trial) else solution
+    for mode in objective.modes if objective.penalty_labels() else ():
+        apart = [] if mode.coupling.binds else [[name] for name in mode.layout.names]
+        for names in [mode.layout.names, *apart]:
+            solution = trial if allowed(trial := upright(solution, mode, names)) else solution
     for term in objective.terms:
-        if axes := [
-            k
-            for k in objective.free_axes(term)
-            if not objective.mode(term.modes[k]).keeps_sign(term.name)
-        ]:
-            mode = objective.mode(term.modes[axes[-1]])
-            turns = np.ones(1 + max(map(max, mode.columns().values())), weights[term.name].dtype)
-            turns[list(mode.columns()[term.name])] = phase(weights[term.name])
-            turn(mode, turns)
-            weights[term.name] = np.abs(weights[term.name])
-    return Solution({name: CP(weights[name], factors[name]) for name in weights}, latents, tied)
+        for mode in (objective.mode(term.modes[k]) for k in reversed(objective.free_axes(term))):
+            weights, columns = solution.models[term.name].weights, mode.columns()
+            turns = np.ones(cols.count(columns), weights.dtype)
+            turns[list(columns[term.name])] = phase(weights)
+            trial = _turned(objective, solution, mode, [term.name], turns)
+            trial.models[term.name] = trial.models[term.name]._replace(weights=np.abs(weights))
+            if not mode.keeps_sign(term.name) and allowed(trial):
+                solution = trial
+                break
+    return solution
+
+
+def _turned(
+    objective: Objective, solution: Solution, mode: Mode, names: list[str], turns: np.ndarray
+) -> Solution:
+    """The same tensors, with a mode's columns multiplied by signs or phases."""
+    models, latents, tied = dict(solution.models), dict(solution.latents), solution.tied
+    for name in names:
+        own, axes = turns[list(mode.columns()[name])], objective.term(name).axes(mode.name)
+        factors = [f * own if k in axes else f for k, f in enumerate(models[name].factors)]
+        models[name] = CP(models[name].weights / own ** len(axes), factors)
+    if mode.name in latents:
+        latents[mode.name] = latents[mode.name] * turns
+    if tied is not None:
+        tied = tied / turns ** len(objective.terms[0].axes(mode.name))
+    return Solution(models, latents, tied)
 
 
 def _joined(mode: Mode, factors: Mapping[str, np.ndarray]) -> np.ndarray:
     """A column for each of a mode's column numbers, from the first data set that has it."""
     columns = mode.columns()
-    shape = max(map(len, factors.values())), 1 + max(map(max, columns.values()))
+    shape = max(map(len, factors.values())), cols.count(columns)
     joined = np.zeros(shape, np.result_type(*factors.values()))
-    for name in reversed(columns):
+    for name in reversed(list(factors)):
         joined[:, list(columns[name])] = 0
         joined[: len(factors[name]), list(columns[name])] = factors[name]
     return joined

@@ -12,6 +12,7 @@ from jaxcpd.api.starts import StartTable
 from jaxcpd.model.degeneracy import DEGENERATE, excess
 from jaxcpd.model.objective import Objective
 from jaxcpd.model.problem import Problem
+from jaxcpd.model.unseen import Unseen, find_unseen
 from jaxcpd.solvers.driver import Code
 from jaxcpd.solvers.refine import Outcome, full_loss
 from jaxcpd.solvers.starts import on_host
@@ -22,7 +23,7 @@ def conclude(
 ) -> Result:
     objective, params = outcome.objective, outcome.finish.params
     loss, errors = full_loss(objective, problem.whole() if problem.sources else None, params)
-    unseen = notes.find_unseen(objective)
+    unseen = find_unseen(objective)
     params = _without(objective, params, unseen)
     solution = _marked(objective, canonical(objective, params, problem.listed), unseen)
     cancelling = [name for name, size in excess(objective, params).items() if size > DEGENERATE]
@@ -47,16 +48,17 @@ def conclude(
         degenerate=bool(cancelling),
         starts=starts,
         notes=(
-            *notes.on_convergence(converged, cancelling),
+            *notes.on_convergence(outcome.finish.code, cancelling),
             *notes.on_rotation(objective),
-            *notes.on_unseen(unseen, problem.labels),
+            *notes.on_gaps(objective, unseen, problem.labels),
+            *notes.on_dead(objective, solution.models),
             *(note for mode in objective.modes for note in mode.coupling.notes(mode.layout)),
         ),
         settings=settings,
     )
 
 
-def _without(objective: Objective, params: Tree, unseen: notes.Unseen) -> Tree:
+def _without(objective: Objective, params: Tree, unseen: Unseen) -> Tree:
     """Zero what is left of the start in undetermined entries, so that it sways no norm or sign."""
     if not unseen:
         return params
@@ -76,7 +78,7 @@ def _without(objective: Objective, params: Tree, unseen: notes.Unseen) -> Tree:
     return params | {"modes": params["modes"] | modes}
 
 
-def _marked(objective: Objective, solution: Solution, unseen: notes.Unseen) -> Solution:
+def _marked(objective: Objective, solution: Solution, unseen: Unseen) -> Solution:
     """NaN in the entries that no data determines."""
     for (name, mode), entries in unseen.items():
         factors = solution.models[name].factors

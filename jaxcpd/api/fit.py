@@ -7,9 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcpd.algebra.arrays import Tree, double
+from jaxcpd.algebra.arrays import double
+from jaxcpd.algebra.cp import CP
 from jaxcpd.algebra.node import changed
 from jaxcpd.api.conclude import conclude
+from jaxcpd.api.given import given_models, given_params
 from jaxcpd.api.result import Result
 from jaxcpd.api.starts import StartTable
 from jaxcpd.compression.joint import Joint
@@ -24,7 +26,7 @@ from jaxcpd.solvers.lanes import Finish
 from jaxcpd.solvers.pure import choose
 from jaxcpd.solvers.race import leader, relay_race
 from jaxcpd.solvers.refine import Outcome, Refiner
-from jaxcpd.solvers.starts import Starts, checked_models, on_host
+from jaxcpd.solvers.starts import Starts
 
 _JOINT = Joint()
 
@@ -89,16 +91,20 @@ def fit(
         problem = _problem(data, rank, model)
         choose(problem.objective, solver)
         dtype, refines = double(problem.dtype), compression is not None and compression.refine
-        models = (
-            None if isinstance(init, str) else checked_models(problem.objective, dict(init), dtype)
-        )
+        models = None if isinstance(init, str) else given_models(problem, init)
         problem = _compressed(problem, compression, models if refines else None)
         objective, whole_data = problem.objective, problem.whole() if refines else None
         solvers = choose(objective, solver)
         count = starts or (1 if models else int(np.clip(2.5e8 // objective.work, 2, 8)))
         _check_memory(objective, count)
         informed = init != "random" if isinstance(init, str) else True
-        start = Starts(objective, dtype, seed, informed, models and _given(objective, models, init))
+        start = Starts(
+            objective,
+            dtype,
+            seed,
+            informed,
+            models and given_params(objective, models, init, dtype),
+        )
         finishes, left = relay_race(objective, solvers, start, count, cull=informed)
         outcome = Outcome(objective, leader(objective, finishes))
         _check_finite(*outcome)
@@ -122,7 +128,9 @@ def _check_options(compression: Any, init: Any) -> None:
     if compression is not None and not isinstance(compression, Joint):
         raise TypeError(f"compression must be Joint(...) or None, not {compression!r}.")
     if not (
-        init in ("auto", "random") if isinstance(init, str) else isinstance(init, Result | Mapping)
+        init in ("auto", "random")
+        if isinstance(init, str)
+        else isinstance(init, Result | Mapping | CP)
     ):
         raise (ValueError if isinstance(init, str) else TypeError)(
             "init must be 'auto', 'random', a Result, or a mapping from each data set's name to a "
@@ -150,14 +158,6 @@ def _compressed(problem: Problem, compression: Joint | None, models: Models | No
     return problem.compress(compression.size, around=models)
 
 
-def _given(objective: Objective, models: Models, init: Any) -> Tree:
-    params = objective.encode(objective.lowered(models))
-    for key, learned in (init.parameters if isinstance(init, Result) else {}).items():
-        if jax.tree.map(np.shape, learned) == jax.tree.map(np.shape, params["learned"].get(key)):
-            params["learned"][key] = learned
-    return on_host(params)
-
-
 def _check_memory(objective: Objective, count: int) -> None:
     size = sum(sum(t.form.shape) * objective.rank(t) for t in objective.terms)
     fits_in_memory(count * (24 * size + 2000), f"Keeping {count} starts", "Use fewer starts.")
@@ -171,9 +171,13 @@ def _check_finite(objective: Objective, finish: Finish) -> None:
     labels = objective.penalty_labels()
     values = objective.penalty_values(finish.params)
     broken = [label for label in labels if not np.isfinite(values[label])] or labels
+    suspects = [f"the custom penalty on {label!r}" for label in broken]
+    suspects += [f"the loss of {t.name!r}" for t in objective.terms if not t.form.is_quadratic]
+    suspects += [f"the constraints on {m.name!r}" for m in objective.modes if m.constraints]
     raise ValueError(
-        "The loss or its gradient became NaN or infinite in every start. "
-        + (f"Check the custom penalty on {listed(broken)}." if broken else "Take smaller steps.")
+        "The loss or its gradient became NaN or infinite in every start. Check "
+        f"{' and '.join(suspects) or 'the learning rate'}. Factors can have entries of any sign "
+        "unless they are NonNegative()."
     )
 
 
@@ -182,3 +186,9 @@ def _describe(objective: Objective, compression: Joint | None) -> str:
         return "on the full data"
     shapes = dict.fromkeys("x".join(map(str, t.form.stored_shape)) for t in objective.terms)
     return f"on cores of {', '.join(shapes)}, {'then' if compression.refine else 'not'} refined"
+
+
+def quiet_fit(*arguments: Any, **options: Any) -> Result:
+    """`fit` as a step of something larger, which passes on the notes that still matter."""
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        return fit(*arguments, **options)

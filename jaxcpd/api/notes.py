@@ -1,20 +1,21 @@
 """What a user must be told about a fitted model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from jaxcpd.algebra.cp import CP
 from jaxcpd.data.align import Labels
 from jaxcpd.data.checks import listed
 from jaxcpd.model.links import links
 from jaxcpd.model.objective import Objective
 from jaxcpd.model.term import Term
+from jaxcpd.model.unseen import Unseen, find_thin, where
+from jaxcpd.solvers.driver import Code
 
-Unseen = dict[tuple[str, str], np.ndarray]
-"""For a (data set, mode), the entries of its factor that no data determines."""
 
-
-def on_convergence(converged: bool, cancelling: Sequence[str]) -> list[str]:
+def on_convergence(code: Code, cancelling: Sequence[str]) -> list[str]:
+    converged = code == Code.CONVERGED
     if cancelling:
         return [
             f"The model of {listed(cancelling)} is degenerate"
@@ -22,6 +23,12 @@ def on_convergence(converged: bool, cancelling: Sequence[str]) -> list[str]:
             "cancel each other, or lie where data is missing, so they mean nothing one by one. Add "
             "constraints=Ridge(0.001), lower the rank, or use NonNegative() or Orthogonal() where "
             "they make sense."
+        ]
+    if code == Code.STALLED:
+        return [
+            "The fit has not converged: it stopped moving short of an optimum. Either the learning "
+            "rate fell too soon, or a penalty has a kink or is too steep. In place of abs(x), use "
+            "sqrt(x**2 + small)."
         ]
     return [
         "The fit has not converged. Continue it with init=result, raise the solver's max_steps, or "
@@ -63,31 +70,27 @@ def on_rotation(objective: Objective) -> list[str]:
     ]
 
 
-def find_unseen(objective: Objective) -> Unseen:
-    found = {}
-    for mode in objective.modes:
-        seen = {}
-        for member in mode.layout.members:
-            term = objective.term(member.name)
-            counts = [term.form.observed(axis) for axis in term.axes(mode.name)]
-            rows = [np.ones(member.length) if count is None else count for count in counts]
-            seen[member.name] = np.asarray(np.sum(rows, axis=0) > 0)
-        if not all(rows.all() for rows in seen.values()):
-            for name, entries in mode.coupling.unseen(mode.layout, seen).items():
-                if entries.any() and mode.dictated(name) is None:
-                    shape = len(entries), len(mode.layout.member(name).components)
-                    found[name, mode.name] = np.broadcast_to(entries, shape)
-    return found
-
-
-def on_unseen(unseen: Unseen, labels: Labels) -> list[str]:
-    notes = []
-    for (name, mode), entries in unseen.items():
-        rows = np.flatnonzero(entries.any(axis=1))
-        shown = (labels[name, mode][rows] if (name, mode) in labels else rows).tolist()
-        more = f" and {len(rows) - 10} more" if len(rows) > 10 else ""
-        notes.append(
-            f"No observation determines mode {mode!r} at {listed(shown[:10])}{more}, so its factor "
-            "is NaN there."
-        )
+def on_gaps(objective: Objective, unseen: Unseen, labels: Labels) -> list[str]:
+    notes = [
+        f"No observation determines mode {slot[1]!r} at {where(entries, labels.get(slot))}, so its "
+        "factor is NaN there."
+        for slot, entries in unseen.items()
+    ] + [
+        f"Mode {slot[1]!r} has fewer observations than components at "
+        f"{where(entries, labels.get(slot))}, so those rows of its factor are one of many answers."
+        for slot, entries in find_thin(objective).items()
+    ]
     return list(dict.fromkeys(notes))
+
+
+def on_dead(objective: Objective, models: Mapping[str, CP]) -> list[str]:
+    """A constraint can leave a data set nothing to give a component."""
+    dead = {
+        term.name: np.flatnonzero(abs(models[term.name].weights) < 1e-30 * term.form.scale).tolist()
+        for term in objective.terms
+    }
+    return [
+        f"Components {own} are zero in {name!r}. Check its sign and constraints, or lower its rank."
+        for name, own in dead.items()
+        if own
+    ]

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from jaxcpd.algebra.cp import CP, absorb, expand
+from jaxcpd.api.labelled import to_xarray
 from jaxcpd.api.starts import StartTable
+from jaxcpd.api.summary import summary
 from jaxcpd.data.checks import fits_in_memory, known
 
 
@@ -95,9 +97,14 @@ class Result:
             raise ValueError(f"fuse takes the modes {own} in any order, not {modes!r}.")
         return _dense(CP(self.tied_weights, [self.latent(mode) for mode in modes]))
 
-    def __repr__(self) -> str:
-        from jaxcpd.api.summary import summary
+    def to_xarray(self) -> Any:
+        """An `xarray.Dataset` of `weights.NAME`, `factor.NAME.MODE` and `latent.MODE`, labelled.
 
+        An axis on which data sets differ is named for its owner, as in "time (eeg)".
+        """
+        return to_xarray(self)
+
+    def __repr__(self) -> str:
         return summary(self)
 
 

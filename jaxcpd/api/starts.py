@@ -22,7 +22,8 @@ class StartTable:
     Attributes:
         loss: The loss at which it ended; infinite if it was not finite.
         steps: The steps that it took.
-        status: "converged", "max_steps", "non_finite", "degenerate" (ended because components grew
+        status: "converged", "max_steps", "non_finite", "stalled" (stopped moving short of an
+            optimum), "degenerate" (ended because components grew
             and cancelled) or "lost" (ended because it could no longer catch up).
     """
 

@@ -8,10 +8,11 @@ import numpy as np
 from jaxcpd.algebra.arrays import squared
 from jaxcpd.algebra.cp import expand
 from jaxcpd.algebra.products import project, unfold
-from jaxcpd.algebra.solo import alternate, solo_fit, squared_error
-from jaxcpd.algebra.subspaces import leading
+from jaxcpd.algebra.solo import alternate, careful_fit, solo_fit, squared_error
+from jaxcpd.algebra.subspaces import leading, lift
 from jaxcpd.compression.survey import Survey
 from jaxcpd.data.forms.base import Outline
+from jaxcpd.data.forms.listed import Listed
 
 FLOOR = 1e-6
 """The least noise believed, as a share of the root mean square entry (120 dB)."""
@@ -57,6 +58,18 @@ def noise_of_gappy(outline: Outline, rank: int) -> float | None:
     return _share(residual, int(mask.sum()), fitted)
 
 
+def noise_of_listed(form: Listed, rank: int) -> float | None:
+    """Noise over root mean square entry, from the residual of a rough fit of a sparse array."""
+    tensor, _, bases = form.outline(rank)
+    start = solo_fit(tensor, None, rank, np.random.default_rng(0))
+    factors = form.rough_fit(rank, 45, [lift(basis, factor) for basis, factor in zip(bases, start)])
+    counts = [form.observed(axis) for axis in range(len(factors))]
+    rows = sum(n if c is None else np.count_nonzero(c) for n, c in zip(form.shape, counts))
+    entries = len(form.values) if form.missing else math.prod(form.shape)
+    gauge = rank if len(factors) == 2 else len(factors) - 1
+    return _share(float(form.error(factors)), entries, rank * (int(rows) - gauge))
+
+
 def noise_despite_outliers(outline: Outline, rank: int) -> float | None:
     """Noise over root mean square entry, from the median error of a fit that drops outliers."""
     tensor, mask, _ = outline
@@ -72,7 +85,7 @@ def noise_despite_outliers(outline: Outline, rank: int) -> float | None:
         tensor * limit / np.maximum(sizes, limit), mask, rank, np.random.default_rng(0)
     )
     per_median = 1.201 if np.iscomplexobj(tensor) else 1.483
-    for sweeps in (25, 25, 25, 0):
+    for sweeps in (25, 25, 200, 0):
         errors = np.abs(tensor - expand(factors))
         deviation = per_median * np.median(errors[mask])
         kept = mask & (errors <= 3 * deviation)
@@ -81,11 +94,8 @@ def noise_despite_outliers(outline: Outline, rank: int) -> float | None:
 
 
 def filled(outline: Outline, rank: int) -> np.ndarray:
-    """A low-rank model of a data set with gaps: the better of two rough fits."""
-    tensor, mask, _ = outline
-    rng = np.random.default_rng(0)
-    fits = (solo_fit(tensor, mask, rank, rng, first) for first in (True, False))
-    return expand(min(fits, key=lambda fit: squared_error(tensor, mask, fit)))
+    """A low-rank model of a data set with gaps."""
+    return expand(careful_fit(outline.tensor, outline.mask, rank))
 
 
 def fill_unknown(shares: Mapping[str, float | None]) -> dict[str, float]:

@@ -40,7 +40,7 @@ def read(values: Array, bases: Sequence[Array | None], scale: Array | None = Non
         values = jax.numpy.asarray(values)
         values = values.astype(jax.numpy.result_type(values, float))
         parts = project_all_but_one(values, bases) if axes else [values]
-        norm = jax.lax.stop_gradient(jax.numpy.linalg.norm(values.ravel()))
+        norm = jax.numpy.linalg.norm(values.ravel())
     else:
         parts, norm = _stream(values, bases, axes, measure=scale is None)
     scale = norm if scale is None else scale

@@ -61,6 +61,8 @@ def fits_in_memory(size: float, what: str, remedy: str) -> None:
 
 def finite_matrix(matrix: Any, what: str) -> Any:
     """A copy in double precision. A tracer has only its shape checked."""
+    if getattr(matrix, "indexes", None):
+        raise TypeError(f"{what} is used by position, not by label. Order it, and pass its values.")
     array = matrix if is_traced(matrix) else np.asarray(matrix)
     if array.ndim != 2 or array.dtype.kind not in "biufc":
         raise TypeError(

@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from jaxcpd.algebra.arrays import Array
+from jaxcpd.data.entries import Entries
 from jaxcpd.data.losses import as_loss
 
 
@@ -14,9 +15,9 @@ class Data:
     """One measured array, the names of its modes, and what is known of its noise.
 
     Args:
-        values: An array of order 2 or more: NumPy, JAX, masked or xarray, or anything with `shape`,
-            `dtype` and NumPy slicing, such as a memmap or an HDF5 data set. It is never changed.
-            NaN means missing.
+        values: An array of order 2 or more: NumPy, JAX, masked, xarray, SciPy or pydata sparse, or
+            anything with `shape`, `dtype` and NumPy slicing, such as a memmap or an HDF5 data set.
+            It is never changed. NaN means missing.
         modes: A name for each axis. Modes of one name are coupled across data sets, and a name
             that is repeated within a data set is one factor. By default a `DataArray`'s dims, or
             `mode0`, `mode1`, ...
@@ -25,6 +26,7 @@ class Data:
         loss: Squared error unless given: `Huber()`, `Poisson()`, or a JAX function of (observed,
             modelled) arrays that gives each entry's loss. Like squared error, a function of your
             own is divided by sigma^2; give `sigma=1` to have it counted as it is.
+        absent: What the unlisted entries of a sparse array are.
     """
 
     def __init__(
@@ -35,6 +37,7 @@ class Data:
         sigma: float | None = None,
         weight: float = 1,
         loss: Any = None,
+        absent: Literal["zero", "missing"] = "zero",
     ) -> None:
         self.labels: dict[int, np.ndarray] = {}
         if is_xarray(values, "DataArray"):
@@ -45,7 +48,9 @@ class Data:
             }
             modes = values.dims if modes is None else modes
             values = values.data
-        self.values = as_array(values)
+        if absent not in ("zero", "missing"):
+            raise ValueError(f"absent must be 'zero' or 'missing', not {absent!r}.")
+        self.values = as_array(values, absent == "missing")
         if modes is None:
             modes = [f"mode{axis}" for axis in range(len(self.values.shape))]
         if isinstance(modes, str | set) or not all(isinstance(mode, str) for mode in modes):
@@ -69,10 +74,10 @@ def is_xarray(value: Any, kind: str) -> bool:
     return "xarray" in sys.modules and isinstance(value, getattr(sys.modules["xarray"], kind))
 
 
-def as_array(values: Any) -> Array:
+def as_array(values: Any, absent_is_missing: bool = False) -> Array:
     """Something with a shape, a dtype and slicing, where NaN marks the missing entries."""
     if hasattr(values, "nnz"):
-        raise TypeError("Sparse arrays are not supported as data. Pass a dense array.")
+        return Entries.of(values, absent_is_missing)
     if np.ma.is_masked(values):
         return np.where(values.mask, np.nan, values.data)
     sliceable = hasattr(values, "shape") and isinstance(getattr(values, "dtype", None), np.dtype)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcpd.algebra.arrays import Array, squared
+from jaxcpd.algebra.arrays import Array, namespace, squared
 from jaxcpd.algebra.node import Node, changed, static
 from jaxcpd.data.checks import positive
 from jaxcpd.data.function import Function
@@ -37,6 +37,10 @@ class Loss(Node):
     def weights(self, observed: Array, modelled: Array, sigma: Array) -> Array:
         """Positive weights for which weighted squared error curves about as the loss does."""
 
+    def tamed(self, observed: Array) -> Array:
+        """The data as the search for a start should see it."""
+        return observed
+
     def bind(self, name: str, values: np.ndarray) -> "Loss":
         """Check the loss against a data set, whose missing entries are zero."""
         return self
@@ -46,30 +50,47 @@ class Huber(Loss):
     """Squared error up to t = `threshold` x sigma, and 2 t |error| - t^2 beyond.
 
     An outlier pulls no harder than an error of t. Sigma is estimated from the median error.
+    An entry over five times the size of all but the largest few (10, or 0.1%) does not draw the
+    model beyond that size; otherwise it would pay to give it a component of its own.
     """
 
     threshold: Array
+    ceiling: Array
 
     resistant: ClassVar[bool] = True
 
     def __init__(self, threshold: float = 1.345) -> None:
         self.threshold = positive(threshold, "The threshold of Huber")
+        self.ceiling = np.inf
+
+    def bind(self, name: str, values: np.ndarray) -> Loss:
+        sizes = np.sort(np.abs(values[values != 0]))
+        return changed(
+            self, ceiling=5 * float(sizes[-min(len(sizes), max(10, len(sizes) // 1000))])
+        )
+
+    def tamed(self, observed: Array) -> Array:
+        return observed / namespace(observed).maximum(abs(observed) / self.ceiling, 1)
 
     def __call__(self, observed: Array, modelled: Array, sigma: Array) -> Array:
-        squares, limit = squared(observed - modelled), self.threshold * sigma
+        tamed, limit = self.tamed(observed), self.threshold * sigma
+        squares, beyond = squared(tamed - modelled), 2 * limit * jnp.abs(observed - tamed)
         far = squares > limit**2
-        return jnp.where(far, 2 * limit * jnp.sqrt(jnp.where(far, squares, 1)) - limit**2, squares)
+        return beyond + jnp.where(
+            far, 2 * limit * jnp.sqrt(jnp.where(far, squares, 1)) - limit**2, squares
+        )
 
     def weights(self, observed: Array, modelled: Array, sigma: Array) -> Array:
         limit = self.threshold * sigma
-        return limit / jnp.maximum(jnp.abs(observed - modelled), limit)
+        return limit / jnp.maximum(jnp.abs(self.tamed(observed) - modelled), limit)
 
 
 class Poisson(Loss):
     """The deviance of counts x with means m: 2 (m - x + x log(x / m)).
 
     It is on the scale of squared error over sigma^2, so counts fuse with measurements as they are:
-    sigma is 1 unless given. The data set's factors are kept non-negative. Below a mean of 1e-6 the
+    sigma is 1 unless given. The data set's factors are kept non-negative; where a coupling does not
+    allow that, a steep wall keeps the means within about 0.01 of it. Below a mean of 1e-6 the
     logarithm is continued as a parabola, so that the loss is always finite.
     """
 

@@ -41,7 +41,12 @@ def equal_blocks(data: Any) -> dict[str, Data]:
     values, and so the units of the result, stay as they are.
     """
     sets = {name: copy.copy(own) for name, own in named_sets(data).items()}
-    for own in sets.values():
+    for name, own in sets.items():
+        if own.loss is not None:
+            raise ValueError(
+                f"Data set {name!r} has its own loss, for which sigma must stay the noise level. "
+                "Balance it with Data(..., weight=...)."
+            )
         own.sigma = float(np.sqrt(np.nansum(squared(_floats(own))))) or None
     return sets
 

@@ -25,5 +25,9 @@ def excess(objective: Objective, params: Tree) -> dict[str, float]:
         form, overlaps = objective.term(name).form, np.asarray(gram(absorb(model))).real
         size = np.trace(overlaps) if sum(len(f) > 1 for f in model.factors) > 2 else overlaps.sum()
         counts = form.observed(0)
-        found[name] = float(size * (1 if counts is None else counts.sum() / math.prod(form.shape)))
+        share = 1 if counts is None else counts.sum() / math.prod(form.shape)
+        # Under another loss the model need not be in the data's units, so it is its own yardstick.
+        found[name] = float(
+            size * share if form.is_quadratic else size / max(overlaps.sum(), 1e-300)
+        )
     return found

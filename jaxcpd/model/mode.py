@@ -89,4 +89,5 @@ class Mode(Node):
         return any(constraint.scale == "own" for constraint in self.constraints.on(name))
 
     def keeps_sign(self, name: str) -> bool:
-        return any(c.signed or c.scale == "own" for c in self.constraints.on(name))
+        held = any(c.signed or c.scale == "own" for c in self.constraints.on(name))
+        return held or not self.coupling.odd

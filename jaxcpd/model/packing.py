@@ -82,7 +82,10 @@ class Packing:
 def _likeness(objective: Objective, term: Term) -> tuple | None:
     """Equal for terms that can be stacked; `None` for one that cannot be."""
     plain = (
-        term.form.is_quadratic and term.ridge is None and len(set(term.modes)) == len(term.modes)
+        term.form.is_quadratic
+        and not term.form.cancels
+        and term.ridge is None
+        and len(set(term.modes)) == len(term.modes)
     )
     if not plain or objective.tied or objective.penalties or objective.is_positive(term):
         return None

@@ -28,6 +28,7 @@ from jaxcpd.model.objective import Models, Objective
 from jaxcpd.model.penalty import Penalty
 from jaxcpd.model.source import Source, sigmas
 from jaxcpd.model.term import Term
+from jaxcpd.model.unseen import check_unseen
 
 
 def precise(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -101,6 +102,7 @@ class Problem:
             assemble.check_tied(modes, terms)
         penalties = assemble.bind_penalties(penalties, terms, ranks, wide)
         self.objective = Objective(tuple(terms.values()), modes, penalties, bool(tie_weights))
+        check_unseen(self.objective, self.labels)
         self.compressed, self.requests = False, tuple(requests)
         self.sources: dict[str, Source] | None = sources
         self.looks: dict[str, Projection] = {}
@@ -131,13 +133,13 @@ class Problem:
     @precise
     def loss(self, params: Tree) -> Array:
         """The sum over data sets of weight x squared error / sigma^2, plus penalties."""
-        objective = self.pure()
+        objective = self.pure(params)
         return objective.error(jax.tree.map(jnp.asarray, params)) + objective.offset
 
     @precise
     def models(self, params: Tree) -> Models:
         """Each data set's model at full size: unit-norm columns, and weights in its own units."""
-        return self.pure().models(params)
+        return self.pure(params).models(params)
 
     @precise
     def compress(self, size: int | None = None, *, around: Models | None = None) -> "Problem":
@@ -184,9 +186,17 @@ class Problem:
         )
         return changed(problem, objective=changed(problem.objective, terms=terms))
 
-    def pure(self) -> Objective:
-        """The objective with leaves that JAX accepts, none wider than the problem's precision."""
-        return narrowed(loaded(self.objective), self.dtype)
+    def pure(self, params: Tree = None) -> Objective:
+        """The objective with leaves that JAX accepts, checked against any parameters given."""
+        objective = narrowed(loaded(self.objective), self.dtype)
+        shapes = {} if params is None else objective.local(params)
+        for name, (_, factors) in shapes.items():
+            if tuple(factor.shape[0] for factor in factors) != objective.term(name).form.shape:
+                raise ValueError(
+                    f"These parameters do not fit data set {name!r}: they belong to a problem that "
+                    "is compressed differently. After replace(values=...), call compress() again."
+                )
+        return objective
 
     def whole(self) -> Objective:
         """The objective over the full data."""

@@ -1,5 +1,6 @@
 """The first passes over each data set: faults, gaps, norms and noise levels."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 
@@ -7,13 +8,14 @@ import numpy as np
 
 from jaxcpd.algebra.arrays import Array, is_traced, namespace
 from jaxcpd.algebra.products import unfold
-from jaxcpd.algebra.subspaces import leading
+from jaxcpd.algebra.subspaces import leading, lift
 from jaxcpd.compression.noise import (
     fill_unknown,
     filled,
     noise_despite_outliers,
     noise_of_complete,
     noise_of_gappy,
+    noise_of_listed,
 )
 from jaxcpd.compression.overlap import Span
 from jaxcpd.compression.projection import Projection
@@ -21,9 +23,11 @@ from jaxcpd.compression.survey import SPARE, Survey, first_look, survey
 from jaxcpd.data.blocks import blocks
 from jaxcpd.data.checks import fits_in_memory
 from jaxcpd.data.dataset import Data
+from jaxcpd.data.entries import Entries
 from jaxcpd.data.forms.base import Form
 from jaxcpd.data.forms.dense import Dense
 from jaxcpd.data.forms.gappy import Gappy
+from jaxcpd.data.forms.listed import Listed
 from jaxcpd.data.forms.robust import Robust
 from jaxcpd.data.losses import Loss
 
@@ -41,23 +45,27 @@ class Source:
 
     @classmethod
     def of(cls, name: str, values: Array, rank: int, loss: Loss | None = None) -> "Source":
+        if isinstance(values, Entries):
+            if loss is None and (form := _listed(name, values)) is not None:
+                return cls(form, rank)
+            values = np.asarray(values)
         first = first_look(values, rank + SPARE)
-        complete = is_traced(values) or 1 / _RANGE < first.scale < _RANGE
+        complete = (
+            is_traced(values) or 1 / _RANGE < first.scale < _RANGE or not _has_gaps(name, values)
+        )
         if complete and loss is None:
             return cls(Dense(first.scale, values), rank, first)
-        if not complete:
-            _require_only_gaps(name, values)
         fits_in_memory(
             50 * math.prod(values.shape),
             f"Data set {name!r}, which its gaps or its loss keep from being compressed,",
             "Fit a part of it, or fill the gaps and use squared error.",
         )
-        form = Gappy.of(values)
+        gappy = Gappy.of(values)
         if loss is not None:
-            form = Robust(
-                form.scale, form.values, form.mask, loss.bind(name, np.asarray(form.values))
+            gappy = Robust(
+                gappy.scale, gappy.values, gappy.mask, loss.bind(name, np.asarray(gappy.values))
             )
-        return cls(form, rank)
+        return cls(gappy, rank)
 
     def with_values(self, name: str, values: Array, dtype: np.dtype) -> "Source":
         """The same kind of source, for other values."""
@@ -73,7 +81,7 @@ class Source:
         if isinstance(self.form, Gappy):
             return Source(self.form.with_values(values), self.rank)
         source = Source.of(name, values, self.rank)
-        if not source.form.compressible:
+        if self.form.compressible and isinstance(source.form, Gappy):
             raise ValueError(
                 f"The new values of data set {name!r} have missing entries, and the old ones had "
                 "none. Build a new Problem."
@@ -102,18 +110,21 @@ class Source:
         """Noise over root mean square entry; `None` if the residual cannot tell."""
         if self.form.compressible:
             return noise_of_complete(self.survey(), self.form.shape, self.rank)
+        if isinstance(self.form, Listed):
+            return noise_of_listed(self.form, self.rank)
         estimate = noise_despite_outliers if loss is not None and loss.resistant else noise_of_gappy
-        return estimate(self.form.outline(), self.rank)
+        return estimate(self.form.outline(self.rank), self.rank)
 
     def span(self, axis: int, sigma: float) -> Span:
-        side = (
-            self.survey().look.sides[axis]
-            if self.form.compressible
-            else filled(self.form.outline(), self.rank)
-        )
+        """The data set's own subspace along an axis."""
+        if self.form.compressible:
+            side, lifts = self.survey().look.sides[axis], None
+        else:
+            outline = self.form.outline(self.rank)
+            side, lifts = filled(outline, self.rank), outline.bases[axis]
         basis, values = leading([unfold(side, axis)], self.rank)
         real = values > 1e-10 * values[0]
-        return Span(basis[:, real], values[real] * float(self.form.scale) / sigma)
+        return Span(lift(lifts, basis[:, real]), values[real] * float(self.form.scale) / sigma)
 
 
 def sigmas(sets: Mapping[str, Data], sources: Mapping[str, Source]) -> dict[str, float]:
@@ -139,27 +150,50 @@ def sigmas(sets: Mapping[str, Data], sources: Mapping[str, Source]) -> dict[str,
     return {name: given.get(name, shares[name] * sizes[name]) for name in sets}
 
 
-def _require_only_gaps(name: str, values: Array) -> None:
-    """Refuse a data set whose norm is not an ordinary number, unless gaps are the only cause."""
+def _listed(name: str, entries: Entries) -> Listed | None:
+    """The sparse form; `None` if the array is better, or can only be, treated as a dense one."""
+    gaps = np.isnan(entries.values)
+    if math.prod(entries.shape) <= max(2**18, 4 * len(gaps)) or (
+        gaps.any() and not entries.missing
+    ):
+        return None
+    if (infinite := np.isinf(entries.values)).any():
+        raise _infinite(name, entries.indices[:, infinite.argmax()].tolist())
+    entries = dataclasses.replace(
+        entries, indices=entries.indices[:, ~gaps], values=entries.values[~gaps]
+    )
+    _check_range(name, float(np.abs(entries.values).max(initial=0)))
+    return Listed.of(entries)
+
+
+def _infinite(name: str, position: list[int]) -> ValueError:
+    return ValueError(
+        f"Data set {name!r} has an infinite entry at {tuple(position)}. "
+        "Correct it, or mark it as missing with NaN."
+    )
+
+
+def _check_range(name: str, peak: float) -> None:
+    if peak == 0:
+        raise ValueError(f"Data set {name!r} is all zero, so it has no components. Leave it out.")
+    if not 1 / _RANGE < peak < _RANGE:
+        raise ValueError(
+            f"The entries of data set {name!r} are too large or too small to square (the largest "
+            f"is {peak:.3g}). Rescale it; that changes no factor."
+        )
+
+
+def _has_gaps(name: str, values: Array) -> bool:
+    """Look into a data set whose norm is not an ordinary number, and refuse it if it is unfit."""
     peak, gaps = 0.0, 0
     for block, index in blocks(values):
         xp = namespace(block)
         if xp.isinf(block).any():
             offsets = np.argwhere(np.isinf(block))[0]
-            position = tuple(int(rows.start + k) for rows, k in zip(index, offsets))
-            raise ValueError(
-                f"Data set {name!r} has an infinite entry at {position}. "
-                "Correct it, or mark it as missing with NaN."
-            )
+            raise _infinite(name, [int(rows.start + k) for rows, k in zip(index, offsets)])
         gaps += int(xp.isnan(block).sum())
         peak = max(peak, float(xp.abs(xp.nan_to_num(block)).max()))
     if gaps == math.prod(values.shape):
         raise ValueError(f"Data set {name!r} has only missing entries. Leave it out.")
-    if peak == 0:
-        raise ValueError(f"Data set {name!r} is all zero, so it has no components. Leave it out.")
-    if gaps and 1 / _RANGE < peak < _RANGE:
-        return
-    raise ValueError(
-        f"The entries of data set {name!r} are too large or too small to square (the largest is "
-        f"{peak:.3g}). Rescale it; that changes no factor."
-    )
+    _check_range(name, peak)
+    return gaps > 0

@@ -47,6 +47,10 @@ class Solver(Node):
     @abc.abstractmethod
     def step(self, objective: Objective, iterate: Iterate) -> Iterate: ...
 
+    def shortfall(self, objective: Objective, params: Tree, error: Array) -> Array | None:
+        """The error still to be shed, from a solver whose steps can die out short of an optimum."""
+        return None
+
     def objection(self, objective: Objective) -> str | None:
         """Why the solver cannot handle an objective, if it cannot."""
         return None
@@ -70,8 +74,10 @@ class Solver(Node):
 
 def rounding(objective: Objective, error: Array) -> Array:
     """The least change in the error that is not rounding: residuals are off by eps x the data."""
-    blur = 8 * jnp.finfo(error.dtype).eps * jnp.sqrt(objective.energy)
-    return blur * (jnp.sqrt(jnp.abs(error)) + 8 * blur)
+    eps = jnp.finfo(error.dtype).eps
+    blur = 8 * eps * jnp.sqrt(objective.energy)
+    lost = sum(2 * eps * term.precision for term in objective.terms if term.form.cancels)
+    return blur * (jnp.sqrt(jnp.abs(error)) + 8 * blur) + lost
 
 
 def penalty_objection(objective: Objective, handled: Collection[str] = ()) -> str | None:

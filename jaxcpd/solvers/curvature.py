@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxcpd.algebra.arrays import Array, Tree
 from jaxcpd.algebra.cp import CP, absorb, normalise
 from jaxcpd.algebra.solves import diagonal, invert, mean_gram
-from jaxcpd.algebra.trees import difference, linearise
+from jaxcpd.algebra.trees import difference, inner, linearise, moved, scaled, value_and_gradient
 from jaxcpd.model.objective import Objective
 
 
@@ -94,3 +94,13 @@ def learned_stiffness(objective: Objective, params: Tree) -> Tree:
         size = jnp.abs(jax.tree.leaves(difference(gradient(nudged), here))[k]).mean() / (2 * nudge)
         sizes.append(jnp.where(size > 0, size, 1))
     return jax.tree.unflatten(shape, sizes)
+
+
+def promised_gain(objective: Objective, params: Tree, error: Array) -> Array:
+    """The error that block updates would shed, leaving out entries that a constraint holds."""
+    descent = scaled(-0.5, value_and_gradient(objective.error, params)[1])
+    nudged = objective.feasible(moved(params, 1 / objective.energy, descent))
+    descent = jax.tree.map(lambda d, new, old: d * (new != old), descent, nudged, params)
+    descent |= {"learned": scaled(0, descent["learned"])}
+    blocks = Curvature(objective, params, 1e-3 * jnp.minimum(abs(error) / objective.energy, 1))
+    return inner(descent, blocks.inverse()(descent))

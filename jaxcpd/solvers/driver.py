@@ -21,13 +21,15 @@ class Code(enum.IntEnum):
     NON_FINITE = 3
     DEGENERATE = 4
     LOST = 5
-    NEW = 6
+    STALLED = 6
+    NEW = 7
 
 
 class Status(NamedTuple):
     """How a solve ended: the loss, the steps taken, and a `code`.
 
-    The code is 1 if it converged, 2 if it ran out of steps, and 3 if the loss was not finite.
+    The code is 1 if it converged, 2 if it ran out of steps, 3 if the loss was not finite, and 6
+    if it stopped moving short of an optimum.
     """
 
     loss: Array
@@ -65,7 +67,15 @@ def advance(objective: Objective, solver: Solver, state: State, count: Array) ->
         kept = iterate._replace(params=params, error=error)
         return State(kept, steps, _code(objective, solver, iterate, steps))
 
-    return jax.lax.while_loop(running, step, state)
+    state = jax.lax.while_loop(running, step, state)
+    params, error = state.iterate[:2]
+    if (promised := solver.shortfall(objective, params, error)) is None:
+        return state
+    short = promised > jnp.maximum(1e3 * solver.tol, 1e-6) * jnp.abs(error) + 1e3 * rounding(
+        objective, error
+    )
+    stalled = (state.code == int(Code.CONVERGED)) & short
+    return state._replace(code=jnp.where(stalled, int(Code.STALLED), state.code))
 
 
 def _code(objective: Objective, solver: Solver, iterate: Iterate, steps: Array) -> Array:

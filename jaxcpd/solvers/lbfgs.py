@@ -12,7 +12,7 @@ from jaxcpd.algebra.trees import difference, inner, moved, scaled, select, value
 from jaxcpd.data.checks import whole
 from jaxcpd.model.objective import Objective
 from jaxcpd.solvers.base import Iterate, Solver, constraint_objection, rounding
-from jaxcpd.solvers.curvature import Curvature, learned_stiffness
+from jaxcpd.solvers.curvature import Curvature, learned_stiffness, promised_gain
 
 
 class _Memory(NamedTuple):
@@ -70,6 +70,9 @@ class LBFGS(Solver):
         gain = jnp.where(stuck, 0 * slope, jnp.maximum(-slope, error - trial_error))
         memory = _remember(memory, difference(trial, params), gradient)
         return Iterate(trial, trial_error, gain, memory._replace(weights=found * memory.weights))
+
+    def shortfall(self, objective: Objective, params: Tree, error: Array) -> Array:
+        return promised_gain(objective, params, error)
 
     def objection(self, objective: Objective) -> str | None:
         return constraint_objection(objective)

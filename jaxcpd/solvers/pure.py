@@ -40,15 +40,15 @@ def choose(objective: Objective, solver: Any) -> tuple[Solver, ...]:
 
 @precise
 def solve(problem: Problem, params: Tree, solver: Solver | None = None) -> tuple[Tree, Status]:
-    """Run a solver from given parameters to its end. `jit` and `vmap` apply."""
-    objective = problem.pure()
+    """Run a solver from given parameters to its end. `jit` and `vmap` apply; `grad` does not."""
+    objective = problem.pure(params)
     return _solve(objective, choose(objective, solver)[-1], params)
 
 
 @precise
 def als_step(problem: Problem, params: Tree, update: Update = "exact") -> Tree:
     """One plain sweep of `ALS` over all modes. `jit` and `vmap` apply."""
-    objective = problem.pure()
+    objective = problem.pure(params)
     choose(objective, ALS(update))
     return _sweep(objective, params, update)
 

@@ -113,9 +113,10 @@ class Refiner:
                 return Outcome(objective, finish)
         if finish.code == Code.NON_FINITE:
             return Outcome(objective, finish)
+        code = Code.STALLED if finish.code == Code.STALLED else Code.MAX_STEPS
         # A core's loss is only approximate for factors that have left its bases.
         loss = full_loss(objective, self.whole, finish.params)[0]
-        return Outcome(objective, finish._replace(loss=loss, code=Code.MAX_STEPS))
+        return Outcome(objective, finish._replace(loss=loss, code=code))
 
 
 def full_loss(

@@ -38,7 +38,9 @@ class Relay:
 
     @functools.cached_property
     def _outlines(self) -> dict[str, Outline]:
-        outlines = {term.name: term.form.outline() for term in self.objective.terms}
+        outlines = {
+            term.name: term.form.outline(self.objective.rank(term)) for term in self.objective.terms
+        }
         return {
             name: outline._replace(tensor=outline.tensor.astype(self.dtype, copy=False))
             for name, outline in outlines.items()
@@ -57,6 +59,18 @@ class Relay:
                 return placed
             term = near[0]
 
+    def matched(self, models: Models) -> Models:
+        """Given models, with components reordered where that makes them agree better."""
+        placed: Models = {}
+        for term in self.objective.terms:
+            weights, factors = models[term.name]
+            costs = self._disagreement(term, factors, placed)
+            order = assign(costs)[1] if costs.trace() > 1e-9 else np.arange(len(costs))
+            if costs[np.arange(len(costs)), order].sum() > costs.trace() - 0.01:
+                order = np.arange(len(costs))
+            placed[term.name] = CP(weights[order], [factor[:, order] for factor in factors])
+        return placed
+
     def _fitness(self, term: Term) -> tuple[bool, int, bool, int]:
         """Least for the data set that best determines the latent components by itself."""
         rank, modes = self.objective.rank(term), map(self.objective.mode, term.modes)
@@ -72,7 +86,10 @@ class Relay:
         if not complete and not (held and self._fitness(term)[0]):
             factors = solo_fit(tensor, mask, rank, rng, first)
             factors = [lift(basis, factor) for basis, factor in zip(bases, factors)]
-            order = self._arrangement(term, factors, placed)
+            costs = self._disagreement(term, factors, placed) + self._absence(term, factors, placed)
+            # Later attempts settle close calls in other ways.
+            costs *= 1 if first else rng.lognormal(size=costs.shape)
+            order = assign(costs)[1] if costs.any() else np.arange(rank)
             return CP(np.ones(rank), [factor[:, order] for factor in factors])
         factors = random_factors(tensor, rank, rng)
         given = {axis: lower(bases[axis], np.nan_to_num(guess)) for axis, guess in guesses.items()}
@@ -106,22 +123,23 @@ class Relay:
                 guesses[axis] = guess
         return guesses
 
-    def _arrangement(self, term: Term, factors: list[np.ndarray], placed: Models) -> np.ndarray:
-        """The order of components that puts the shared ones where other data sets expect them."""
-        rank = self.objective.rank(term)
-        costs, guesses = np.zeros((rank, rank)), self._guesses(term, placed, rough=True)
-        for axis, mode in enumerate(map(self.objective.mode, term.modes)):
-            if axis in guesses:
-                costs += np.nan_to_num(1 - cosines(guesses[axis], factors[axis]) ** 2)
+    def _disagreement(self, term: Term, factors: list[np.ndarray], placed: Models) -> np.ndarray:
+        """For each place and component, its squared sines with what fitted data sets have there."""
+        costs = np.zeros((self.objective.rank(term),) * 2)
+        for axis, guess in self._guesses(term, placed, rough=True).items():
+            costs += np.nan_to_num(1 - cosines(guess, factors[axis]) ** 2)
+        return costs
+
+    def _absence(self, term: Term, factors: list[np.ndarray], placed: Models) -> np.ndarray:
+        """For each place and component, how little it shows in the others that share the place."""
+        costs = np.zeros((self.objective.rank(term),) * 2)
+        for mode, factor in zip(map(self.objective.mode, term.modes), factors):
             columns = mode.columns()
             for name in (n for n in columns if n not in placed and n != term.name):
                 shared = np.isin(columns[term.name], columns[name])
-                if (
-                    not shared.all()
-                    and (distances := self._distances(mode, name, term, factors[axis])) is not None
-                ):
-                    costs += np.outer(shared, distances)
-        return assign(costs)[1] if costs.any() else np.arange(rank)
+                distances = None if shared.all() else self._distances(mode, name, term, factor)
+                costs += 0 if distances is None else np.outer(shared, distances)
+        return costs
 
     def _distances(
         self, mode: Mode, name: str, term: Term, factor: np.ndarray

@@ -53,7 +53,7 @@ class Form(Node):
     def quadratic(self, factors: Sequence[Array], axis: int) -> Quadratic:
         """The error as a function of one factor, the others held."""
 
-    def outline(self) -> Outline:
+    def outline(self, rank: int) -> Outline:
         raise NotImplementedError
 
     @abc.abstractmethod
@@ -64,6 +64,11 @@ class Form(Node):
     def stored_shape(self) -> tuple[int, ...]:
         """The shape of the array that solvers work on."""
         return self.shape
+
+    @property
+    def cancels(self) -> bool:
+        """Whether `error` subtracts numbers of order 1, and so is only good to about eps."""
+        return False
 
     def offset(self) -> Array:
         """The part of the loss that no factors can change."""

@@ -32,7 +32,7 @@ class Dense(Form):
         target = mttkrp(self._array(factors), [f.conj() for f in factors], axis) / self.scale
         return Quadratic(self.gram(factors, axis), target)
 
-    def outline(self) -> Outline:
+    def outline(self, rank: int) -> Outline:
         tensor = np.ascontiguousarray(self.values[...], double(self.values.dtype))
         return Outline(tensor / float(self.scale), None, (None,) * tensor.ndim)
 

@@ -68,7 +68,7 @@ class Gappy(Form):
     def entry_weights(self, factors: Sequence[Array]) -> Array:
         return self.mask.astype(factors[0].real.dtype)
 
-    def outline(self) -> Outline:
+    def outline(self, rank: int) -> Outline:
         tensor = np.asarray(self.values, double(self.values.dtype)) / float(self.scale)
         return Outline(tensor, np.asarray(self.mask), (None,) * tensor.ndim)
 

@@ -11,6 +11,7 @@ from jaxcpd.algebra.node import changed
 from jaxcpd.algebra.products import mttkrp, times_gram
 from jaxcpd.algebra.solves import Quadratic
 from jaxcpd.algebra.trees import value_and_gradient
+from jaxcpd.data.forms.base import Outline
 from jaxcpd.data.forms.gappy import Gappy
 from jaxcpd.data.losses import Loss
 
@@ -34,6 +35,10 @@ class Robust(Gappy):
         gram = self.gram(factors, axis)
         descent = mttkrp(-slope / 2, [factor.conj() for factor in factors], axis)
         return Quadratic(gram, descent + times_gram(factors[axis], gram))
+
+    def outline(self, rank: int) -> Outline:
+        outline, scale = super().outline(rank), float(self.scale)
+        return outline._replace(tensor=self.loss.tamed(outline.tensor * scale) / scale)
 
     def entry_weights(self, factors: Sequence[Array]) -> Array:
         observed, modelled, _ = self._entries(expand(factors))

@@ -54,7 +54,7 @@ class Tucker(Form):
     def offset(self) -> Array:
         return self.lost
 
-    def outline(self) -> Outline:
+    def outline(self, rank: int) -> Outline:
         bases = tuple(None if basis is None else np.asarray(basis) for basis in self.bases)
         return Outline(np.asarray(self.core), None, bases)
 

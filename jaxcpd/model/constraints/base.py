@@ -44,6 +44,16 @@ class Constraint(Node):
         """Whether the order of columns matters."""
         return False
 
+    @property
+    def mixes_rows(self) -> bool:
+        """Whether one free row could meet it on behalf of a whole column."""
+        return False
+
+    @property
+    def mixes_columns(self) -> bool:
+        """Whether it ties a column to the others."""
+        return False
+
     def bind(self, shape: tuple[int, int], dtype: np.dtype, what: str) -> "Constraint":
         """Check that the constraint suits the factor that `what` describes; return it, ready."""
         if self.signed and dtype.kind == "c":

@@ -18,6 +18,14 @@ class Orthogonal(Constraint):
     def scale(self) -> Literal["free", "unit", "own"]:
         return "unit"
 
+    @property
+    def mixes_rows(self) -> bool:
+        return True
+
+    @property
+    def mixes_columns(self) -> bool:
+        return True
+
     def bind(self, shape: tuple[int, int], dtype: np.dtype, what: str) -> Constraint:
         if shape[0] < shape[1]:
             raise ValueError(

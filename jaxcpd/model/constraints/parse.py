@@ -71,6 +71,11 @@ def place(
     for request in sorted(requests, key=lambda request: request.constraint.stage):
         name, constraint = request.name, request.constraint
         what = f"mode {layout.mode!r}" + (f" of data set {name!r}" if name else "")
+        if name is None and constraint.mixes_columns and coupling.renumbers:
+            raise ValueError(
+                f"Under {coupling.describe()}, {type(constraint).__name__} on {what} would tie the "
+                "private components of different data sets together. Put it on one (name, mode)."
+            )
         spreads = constraint.hard and constraint.scale == "free"
         targets = [t for t in coupling.targets(layout, name, spreads) if t.key in shapes]
         if not targets and request.implied:
@@ -106,8 +111,8 @@ def _check_together(constraints: Constraints, shapes: Mapping[str, Any], mode: s
         for placed in hard:
             again = Constraints((placed,)).feasible(params)
             if not np.allclose(again[placed.key], params[placed.key], rtol=1e-8, atol=1e-10):
-                names = " and ".join(dict.fromkeys(type(p.constraint).__name__ for p in hard))
+                names = ", ".join(type(p.constraint).__name__ for p in hard)
                 raise ValueError(
-                    f"{names} cannot be combined on mode {mode!r}, since applying one undoes "
-                    "another. Drop one, or give the projection onto both as Proximal(function)."
+                    f"The constraints on mode {mode!r} ({names}) cannot be combined: applying one "
+                    "undoes another. Drop one, or give the joint projection to Proximal."
                 )

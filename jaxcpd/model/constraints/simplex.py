@@ -34,6 +34,14 @@ class Simplex(Constraint):
     def signed(self) -> bool:
         return True
 
+    @property
+    def mixes_rows(self) -> bool:
+        return self.axis == 0
+
+    @property
+    def mixes_columns(self) -> bool:
+        return self.axis == 1
+
     def project(self, factor: Array, stiffness: Array, anchor: Array) -> Array:
         """Lower each entry by a level over its stiffness, and clip, so that the sum is 1."""
         xp, axis = namespace(factor, stiffness), self.axis

@@ -23,6 +23,10 @@ class Sparse(Constraint):
     def __init__(self, strength: float) -> None:
         self.strength = positive(strength, "The strength of Sparse", or_zero=True)
 
+    @property
+    def mixes_rows(self) -> bool:
+        return True
+
     def penalty(self, factor: Array) -> Array:
         return self.strength * abs(unit(factor)).sum()
 

@@ -83,6 +83,11 @@ class Coupling(Node):
         """Any other term of the loss. ALS handles it only if `update` is overridden."""
         return None
 
+    @property
+    def odd(self) -> bool:
+        """Whether a change of sign in a latent column is one in every factor, at no cost."""
+        return self.linear
+
     def overrides(self, method: str) -> bool:
         """Whether a method is defined no further up the class tree than `penalty` is."""
         owner = next(c for c in type(self).__mro__ if {method, "penalty"} & set(vars(c)))

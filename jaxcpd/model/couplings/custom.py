@@ -51,6 +51,10 @@ class Custom(Independent):
     def initial(self) -> Tree:
         return self.function.initial
 
+    @property
+    def odd(self) -> bool:
+        return True
+
     def basis(self, layout: Layout) -> Basis:
         return "none"
 

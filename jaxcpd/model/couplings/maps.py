@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcpd.algebra.arrays import Array, hermitian, namespace, one_at_a_time
+from jaxcpd.algebra.arrays import Array, add_rows, hermitian, namespace, one_at_a_time
 from jaxcpd.algebra.node import Node, static
 from jaxcpd.data.checks import finite_matrix
 
@@ -41,11 +41,7 @@ class SparseMap(Node):
     def __matmul__(self, matrix: Array) -> Array:
         xp = namespace(matrix, self.entries)
         parts = self.entries[:, None] * xp.asarray(matrix)[self.columns]
-        product = xp.zeros((self.shape[0], matrix.shape[1]), parts.dtype)
-        if xp is not np:
-            return product.at[self.rows].add(parts)
-        np.add.at(product, self.rows, parts)
-        return product
+        return add_rows(parts, self.rows, self.shape[0])
 
 
 def as_map(matrix: Any, what: str) -> Array:

@@ -24,7 +24,8 @@ class Noisy(Coupling):
     so that no rescaling can dodge it.
 
     Args:
-        sigma: One number, or a mapping with one for each data set. 0 pins a data set to C.
+        sigma: One number, or a mapping with one for each data set. 0, if not traced, pins a
+            data set to C.
     """
 
     sigma: Any
@@ -89,6 +90,10 @@ class Noisy(Coupling):
             * (unit(params[own(name)]) - unit(centres[name]))
             for name in self._loose(layout)
         }
+
+    @property
+    def odd(self) -> bool:
+        return True
 
     def basis(self, layout: Layout) -> Basis:
         return "none" if self.centre.basis(layout) == "none" else "union"

@@ -1,1 +1,0 @@
-"""Questions about fitted models."""

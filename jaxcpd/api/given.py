@@ -1,0 +1,91 @@
+"""A start that the user gives."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcpd.algebra.arrays import Tree, double, unit
+from jaxcpd.algebra.cp import CP
+from jaxcpd.api.result import Result
+from jaxcpd.data.checks import known, listed
+from jaxcpd.model.objective import Models, Objective
+from jaxcpd.model.problem import Problem
+from jaxcpd.solvers.relay import Relay
+from jaxcpd.solvers.rematch import rematch
+from jaxcpd.solvers.starts import on_host
+
+
+def given_models(problem: Problem, init: Any) -> Models:
+    """Checked models of unit-norm data, at full size."""
+    objective, dtype = problem.objective, double(problem.dtype)
+    names = [term.name for term in objective.terms]
+    models = {names[0]: init} if isinstance(init, CP) else dict(init)
+    if isinstance(init, Result):
+        models = {name: _relabelled(problem, init, name) for name in init}
+    known(models, names, "init", "data set")
+    if absent := [name for name in names if name not in models]:
+        raise ValueError(f"init has no model for {listed(absent)}. Give one for every data set.")
+    checked = {}
+    for term in objective.terms:
+        lengths = [objective.mode(mode).layout.member(term.name).length for mode in term.modes]
+        weights, factors = _checked(
+            term.name, models[term.name], lengths, objective.rank(term), dtype
+        )
+        checked[term.name] = _revived(CP(weights / float(term.form.scale), factors))
+    return checked
+
+
+def given_params(objective: Objective, models: Models, init: Any, dtype: np.dtype) -> Tree:
+    """Parameters for the models, whose components may be in different orders."""
+    local = Relay(objective, dtype).matched(objective.lowered(models))
+    learned = init.parameters if isinstance(init, Result) else {}
+    params = objective.encode(local if learned else rematch(objective, local))
+    for key, values in learned.items():
+        if jax.tree.map(np.shape, values) == jax.tree.map(np.shape, params["learned"].get(key)):
+            params["learned"][key] = values
+    return on_host(params)
+
+
+def _relabelled(problem: Problem, result: Result, name: str) -> CP:
+    """A result's model with its rows in the order of the problem's labels; new ones are zero."""
+    weights, factors = result[name].weights, list(result[name].factors)
+    for axis, mode in enumerate(result.modes[name]):
+        old, new = (labels.get((name, mode)) for labels in (result.labels, problem.labels))
+        if old is not None and new is not None and not np.array_equal(old, new):
+            rows = {label: row for row, label in enumerate(old.tolist())}
+            if any(label in rows for label in new.tolist()):
+                padded = np.pad(factors[axis], ((0, 1), (0, 0)))
+                factors[axis] = padded[[rows.get(label, -1) for label in new.tolist()]]
+    return CP(weights, factors)
+
+
+def _checked(name: str, model: Any, lengths: list[int], rank: int, dtype: np.dtype) -> CP:
+    what = f"The starting model of data set {name!r}"
+    if not isinstance(model, tuple | list) and not hasattr(model, "factors"):
+        raise TypeError(f"{what} must be a pair (weights, factors).")
+    weights, factors = model
+    arrays = [np.asarray(x) for x in (np.ones(rank) if weights is None else weights, *factors)]
+    shapes = [(rank,), *((length, rank) for length in lengths)]
+    if [array.shape for array in arrays] != shapes:
+        raise ValueError(
+            f"{what} must have weights and factors of shapes {shapes}, not "
+            f"{[array.shape for array in arrays]}."
+        )
+    if dtype.kind != "c" and any(map(np.iscomplexobj, arrays)):
+        raise TypeError(f"{what} is complex, and the data is real.")
+    if any(np.isinf(array).any() for array in arrays):
+        raise ValueError(f"{what} must be finite.")
+    weights, *factors = (np.nan_to_num(array).astype(dtype) for array in arrays)
+    return CP(weights, factors)
+
+
+def _revived(model: CP) -> CP:
+    """No solver can move a component of zero, so it becomes a small random one."""
+    rng = np.random.default_rng(0)
+    alive = np.all([model.weights != 0, *(factor.any(axis=0) for factor in model.factors)], axis=0)
+    factors = [
+        np.where(alive, f, unit(np.where(f.any(axis=0), f, rng.random(f.shape))))
+        for f in model.factors
+    ]
+    return CP(np.where(alive, model.weights, 0.01), factors)

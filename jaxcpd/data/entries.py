@@ -1,0 +1,107 @@
+"""A sparse array as lists of positions and values."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxcpd.algebra.arrays import double
+from jaxcpd.algebra.products import mode_product
+from jaxcpd.data.checks import fits_in_memory
+
+_BATCH = 2**22
+"""Entries in a temporary array."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Entries:
+    """Each position once, in lexical order. Unlisted entries are `missing`, or else zero."""
+
+    indices: np.ndarray
+    values: np.ndarray
+    shape: tuple[int, ...]
+    missing: bool
+
+    @classmethod
+    def of(cls, array: Any, missing: bool) -> "Entries":
+        """From a SciPy or pydata sparse array. Values at one position add up, as they do there."""
+        fill = getattr(array, "fill_value", 0)
+        if fill != 0 and not np.isnan(fill):
+            raise ValueError(f"A sparse array's fill value must be 0 or NaN, not {fill}.")
+        listed = array.asformat("coo")
+        indices = np.array(listed.coords, np.int64).reshape(len(array.shape), -1)
+        order = np.lexsort(indices[::-1])
+        indices, values = indices[:, order], listed.data[order].astype(double(array.dtype))
+        firsts = _run_starts(indices)
+        values = np.add.reduceat(values, firsts) if len(values) else values
+        shape = tuple(map(int, array.shape))
+        return cls(indices[:, firsts], values, shape, missing or bool(np.isnan(fill)))
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        remedy = "Only squared error, with no NaN among unlisted zeros, keeps it sparse."
+        fits_in_memory(50 * math.prod(self.shape), "A dense copy of a sparse data set", remedy)
+        dense = np.full(self.shape, np.nan if self.missing else 0, dtype or self.dtype)
+        dense[tuple(self.indices)] = self.values
+        return dense
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        return np.asarray(self)[index]
+
+    def project(self, matrices: Sequence[np.ndarray | None]) -> np.ndarray:
+        """Contract each axis with the rows of its matrix (`None` is the identity)."""
+        return _project(self.indices, self.values, self.shape, matrices)
+
+
+def _run_starts(indices: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.diff(indices, prepend=-1).any(axis=0))
+
+
+def _project(
+    indices: np.ndarray,
+    values: np.ndarray,
+    shape: Sequence[int],
+    matrices: Sequence[np.ndarray | None],
+) -> np.ndarray:
+    """Project each non-empty slab along the first axis, then combine slabs in large products."""
+    sizes = [n if m is None else m.shape[1] for n, m in zip(shape, matrices)]
+    total = np.zeros(sizes, np.result_type(values, *(m for m in matrices if m is not None)))
+    edges = np.append(_run_starts(indices[:1]), len(values))
+    batch = max(1, _BATCH // math.prod(sizes[1:]))
+    for first in range(0, len(edges) - 1, batch):
+        cuts = edges[first : first + batch + 1]
+        if len(shape) == 2:
+            slabs = _rows(indices[1], values, cuts, shape[1], matrices[1])
+        else:
+            runs = (slice(a, b) for a, b in itertools.pairwise(cuts))
+            slabs = np.stack(
+                [_project(indices[1:, r], values[r], shape[1:], matrices[1:]) for r in runs]
+            )
+        rows = indices[0, cuts[:-1]]
+        if matrices[0] is None:
+            total[rows] = slabs
+        else:
+            total += mode_product(slabs, matrices[0][rows], 0)
+    return total
+
+
+def _rows(
+    columns: np.ndarray,
+    values: np.ndarray,
+    cuts: np.ndarray,
+    length: int,
+    matrix: np.ndarray | None,
+) -> np.ndarray:
+    import scipy.sparse
+
+    run = slice(cuts[0], cuts[-1])
+    rows = scipy.sparse.csr_array(
+        (values[run], columns[run], cuts - cuts[0]), (len(cuts) - 1, length)
+    )
+    return rows.toarray() if matrix is None else rows @ matrix

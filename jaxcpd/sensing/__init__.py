@@ -1,0 +1,1 @@
+"""Sparse factors from random projections: sketches, pursuit, and when they suffice."""
