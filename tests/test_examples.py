@@ -1,5 +1,6 @@
 """The examples run, and show what they claim."""
 
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -75,3 +76,14 @@ def test_the_papers_figure():
     separate, subspace, coupled, compressed, averaged = np.mean(draws, axis=0)
     assert separate > 10 * subspace > 50 * coupled
     assert [compressed, averaged] == pytest.approx([coupled] * 2, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+def test_the_manuals_code_runs_and_its_links_lead_somewhere(page):
+    text = page.read_text()
+    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(code, {})
+    for target in re.findall(r"\]\(([^)#]+)", text):
+        assert (page.parent / target).exists()

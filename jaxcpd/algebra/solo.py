@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jaxcpd.algebra.arrays import squared, unit
+from jaxcpd.algebra.arrays import unit
 from jaxcpd.algebra.cp import expand
 from jaxcpd.algebra.pencil import pencil_factors
 from jaxcpd.algebra.products import gram, mttkrp, row_grams, times_gram
@@ -102,5 +102,8 @@ def _sweep(
 def squared_error(
     tensor: np.ndarray, mask: np.ndarray | None, factors: Sequence[np.ndarray]
 ) -> float:
-    errors = squared(tensor - expand(factors))
-    return float(errors.sum(where=True if mask is None else mask))
+    errors = expand(factors).astype(np.result_type(tensor, *factors), copy=False)
+    errors -= tensor
+    if mask is not None:
+        errors *= mask
+    return float(np.vdot(errors, errors).real)

@@ -5,10 +5,10 @@ import math
 
 import numpy as np
 
-from jaxcpd.algebra.arrays import squared
+from jaxcpd.algebra.arrays import squared, unit
 from jaxcpd.algebra.cp import CP, absorb, expand
-from jaxcpd.algebra.products import gram
-from jaxcpd.algebra.solo import alternate, random_factors
+from jaxcpd.algebra.products import gram, mttkrp
+from jaxcpd.algebra.solo import random_factors
 from jaxcpd.api.fit import quiet_fit
 from jaxcpd.api.result import Result
 from jaxcpd.data.forms.dense import Dense
@@ -53,7 +53,10 @@ def _strongest(
     assert isinstance(form, Dense)
     residual = expand(absorb(result[name]))
     np.subtract(form.values, residual, out=residual)
-    factors = alternate(residual, None, random_factors(residual, 1, rng), sweeps=5)
+    factors = random_factors(residual, 1, rng)
+    for axis in 5 * list(range(residual.ndim)):
+        factors = [unit(factor) for factor in factors]
+        factors[axis] = mttkrp(residual, [factor.conj() for factor in factors], axis)
     per_entry = np.vdot(residual, residual).real / residual.size
     chance = 2 * per_entry * sum(map(math.sqrt, residual.shape)) ** 2
     return factors, bool(gram(factors).real.sum() < max(chance, 1e-18 * form.scale**2))
