@@ -4,8 +4,10 @@ from jaxcpd.algebra.cp import CP
 from jaxcpd.algebra.matching import match_score
 from jaxcpd.api.count import count_shared
 from jaxcpd.api.fit import FitWarning, fit
+from jaxcpd.api.questions import core_consistency, cramer_rao
 from jaxcpd.api.recover import recover
 from jaxcpd.api.result import Result
+from jaxcpd.api.select import select_rank
 from jaxcpd.compression.joint import Joint
 from jaxcpd.data.dataset import Data
 from jaxcpd.data.losses import Huber, Poisson
@@ -76,7 +78,9 @@ __all__ = [
     "als_step",
     "center",
     "check_coupling",
+    "core_consistency",
     "count_shared",
+    "cramer_rao",
     "equal_blocks",
     "fit",
     "identifiability",
@@ -84,6 +88,7 @@ __all__ = [
     "recover",
     "resampling",
     "scale",
+    "select_rank",
     "sketch",
     "solve",
 ]

@@ -25,18 +25,25 @@ METHODS = {
 }
 
 
-def draw(rng: np.random.Generator, level: float) -> tuple[dict[str, cpd.Data], np.ndarray]:
-    shared, data = rng.standard_normal((50, 3)), {}
+def draw(rng: np.random.Generator, level: float) -> tuple[dict[str, cpd.Data], dict[str, cpd.CP]]:
+    shared, data, truth = rng.standard_normal((50, 3)), {}, {}
+    shared_unit = shared / np.linalg.norm(shared, axis=0)
     for name, sigma in {"a": 1e-4, "b": 10 ** (-level / 20) / 50**1.5}.items():
-        clean = np.einsum("ir,jr,kr->ijk", *rng.standard_normal((2, 50, 3)), shared, optimize=True)
+        private = rng.standard_normal((2, 50, 3))
+        clean = np.einsum("ir,jr,kr->ijk", *private, shared, optimize=True)
         values = rng.normal(clean / np.linalg.norm(clean), sigma)
         data[name] = cpd.Data(values, (f"{name}1", f"{name}2", "shared"), sigma=sigma)
-    return data, shared / np.linalg.norm(shared, axis=0)
+        weights = np.linalg.norm(shared, axis=0) / np.linalg.norm(clean)
+        truth[name] = cpd.CP(weights, [*private, shared_unit])
+    return data, truth
 
 
-def errors(data: dict[str, cpd.Data], shared: np.ndarray) -> list[float]:
-    """For each method, the squared error summed over both data sets' unit-norm coupled factors."""
-    totals = []
+def errors(data: dict[str, cpd.Data], truth: dict[str, cpd.CP]) -> list[float]:
+    """For each method, the squared error summed over both data sets' unit-norm coupled factors.
+
+    The Cramer-Rao bound on that error comes last.
+    """
+    totals, shared = [], truth["a"].factors[-1]
     for coupling, compression, update, _ in METHODS.values():
         result = cpd.fit(
             data,
@@ -49,7 +56,7 @@ def errors(data: dict[str, cpd.Data], shared: np.ndarray) -> list[float]:
         )
         squares = [2 - 2 * np.abs(result.factor(name, "shared").T @ shared) for name in data]
         totals.append(sum(each[linear_sum_assignment(each)].sum() for each in squares))
-    return totals
+    return [*totals, sum(np.sum(e.factors[-1] ** 2) for e in cpd.cramer_rao(data, truth).values())]
 
 
 def main() -> None:
@@ -58,7 +65,7 @@ def main() -> None:
     parser.add_argument("--out", default=Path(__file__).parents[1] / "docs" / "figure1.png")
     options = parser.parse_args()
     warnings.simplefilter("ignore", cpd.FitWarning)
-    print("| SNR | " + " | ".join(METHODS) + " |\n" + "|---" * (1 + len(METHODS)) + "|")
+    print("| SNR | " + " | ".join(METHODS) + " | bound |\n" + "|---" * (2 + len(METHODS)) + "|")
     means = []
     for level in LEVELS:
         draws = (draw(np.random.default_rng([level, k]), level) for k in range(options.draws))
@@ -67,6 +74,7 @@ def main() -> None:
     figure, axis = plt.subplots(figsize=(7, 4.5), layout="constrained")
     for (label, (*_, style)), curve in zip(METHODS.items(), np.transpose(means)):
         axis.semilogy(LEVELS, curve, style, label=label, markersize=8, fillstyle="none")
+    axis.semilogy(LEVELS, np.transpose(means)[-1], "k", lw=0.8, label="Cramer-Rao bound")
     axis.set(xlabel="SNR of the second tensor (dB)", ylabel="Squared error of the coupled factors")
     axis.grid(alpha=0.3)
     axis.legend()

@@ -73,9 +73,10 @@ def test_dorrit(run):
 def test_the_papers_figure():
     script = runpy.run_path(str(ROOT / "scripts/figure1.py"))
     draws = [script["errors"](*script["draw"](np.random.default_rng(k), 0)) for k in range(4)]
-    separate, subspace, coupled, compressed, averaged = np.mean(draws, axis=0)
+    separate, subspace, coupled, compressed, averaged, bound = np.mean(draws, axis=0)
     assert separate > 10 * subspace > 50 * coupled
     assert [compressed, averaged] == pytest.approx([coupled] * 2, rel=0.05)
+    assert coupled == pytest.approx(bound, rel=0.2)
 
 
 @pytest.mark.parametrize(
@@ -87,3 +88,9 @@ def test_the_manuals_code_runs_and_its_links_lead_somewhere(page):
         exec(code, {})
     for target in re.findall(r"\]\(([^)#]+)", text):
         assert (page.parent / target).exists()
+
+
+def test_a_thousand_starts(run):
+    starts = run("examples/thousand_starts.py")["result"].starts
+    assert starts.unique and 1 < starts.optimum.max() < 100
+    assert (starts.optimum == 0).sum() == (starts.at_best & (starts.status == "converged")).sum()

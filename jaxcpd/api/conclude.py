@@ -9,6 +9,7 @@ from jaxcpd.api import notes
 from jaxcpd.api.canonical import Solution, canonical, component_numbers
 from jaxcpd.api.result import Result
 from jaxcpd.api.starts import StartTable
+from jaxcpd.model.constraints.nonnegative import NonNegative
 from jaxcpd.model.degeneracy import DEGENERATE, excess
 from jaxcpd.model.objective import Objective
 from jaxcpd.model.problem import Problem
@@ -44,6 +45,14 @@ def conclude(
         couplings={
             m.name: m.coupling.describe() for m in objective.modes if len(m.layout.members) > 1
         },
+        columns={mode.name: mode.columns() for mode in objective.modes},
+        weight={term.name: float(term.weight) for term in objective.terms},
+        nonnegative=tuple(
+            m.name
+            for m in objective.modes
+            if any(isinstance(c, NonNegative) for c in m.constraints.rough)
+        ),
+        obstacle=notes.obstacle(objective, params, converged, bool(cancelling), starts.unique),
         converged=converged,
         degenerate=bool(cancelling),
         starts=starts,

@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
+import jax
 import numpy as np
 
+from jaxcpd.algebra.arrays import Tree
 from jaxcpd.algebra.cp import CP
 from jaxcpd.data.align import Labels
 from jaxcpd.data.checks import listed
+from jaxcpd.model.constraints.nonnegative import NonNegative
 from jaxcpd.model.links import links
 from jaxcpd.model.objective import Objective
 from jaxcpd.model.term import Term
@@ -94,3 +97,32 @@ def on_dead(objective: Objective, models: Mapping[str, CP]) -> list[str]:
         for name, own in dead.items()
         if own
     ]
+
+
+def obstacle(
+    objective: Objective, params: Tree, converged: bool, degenerate: bool, unique: bool
+) -> str | None:
+    """Why the Fisher information would give misleading standard errors, if it would."""
+    reasons = {
+        "the fit is degenerate": degenerate,
+        "the fit has not converged": not converged,
+        "equally good starts disagree, so the model is not unique": not unique,
+        "they are worked out only for real data": np.iscomplexobj(
+            jax.tree.leaves(params["weights"])[0]
+        ),
+        "they do not allow for tied weights or penalties": objective.tied or objective.penalties,
+    }
+    for term in objective.terms:
+        reasons[f"{term.name!r} has a ridge, or a loss other than squared error"] = (
+            term.ridge is not None or not term.form.is_quadratic
+        )
+    for mode in objective.modes:
+        reasons[
+            f"they do not allow for the coupling of mode {mode.name!r}"
+        ] = not mode.coupling.rowwise
+        own = params["modes"][mode.name]
+        reasons[f"a constraint on mode {mode.name!r} is active"] = any(
+            not (isinstance(p.constraint, NonNegative) and p.part(own[p.key]).all())
+            for p in mode.constraints.placed
+        )
+    return next((reason for reason, holds in reasons.items() if holds), None)

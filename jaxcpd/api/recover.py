@@ -90,6 +90,7 @@ def recover(
         couplings=free.couplings,
         converged=polished.converged and not doubts,
         starts=free.starts,
+        obstacle="they do not allow for the choice of supports",
         notes=(*doubts, *polished.notes, *on_rotation(problem.objective)),
         settings=free.settings | {"compression": "on a sketch"},
     )

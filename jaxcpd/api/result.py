@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from jaxcpd.algebra.cp import CP, absorb, expand
+from jaxcpd.analysis.residuals import leverage
+from jaxcpd.api import questions, views
 from jaxcpd.api.labelled import to_xarray
 from jaxcpd.api.starts import StartTable
 from jaxcpd.api.summary import summary
@@ -29,6 +31,10 @@ class Result:
         modes: By data set, the names of its modes.
         labels: By (data set, mode), the label of each row, where the data had labels.
         couplings: By shared mode, a description of its coupling.
+        columns: By mode and data set, which columns of the latent factor it has.
+        weight: By data set, the weight of its term.
+        nonnegative: The modes that were constrained so.
+        obstacle: Why there are no standard errors, if that is known without the data.
         converged: Whether the returned model met the solver's tolerance.
         degenerate: Whether some of its components are large and cancel each other.
         starts: What became of each start.
@@ -47,6 +53,10 @@ class Result:
     modes: dict[str, tuple[str, ...]]
     labels: dict[tuple[str, str], np.ndarray]
     couplings: dict[str, str]
+    columns: dict[str, dict[str, tuple[int, ...]]]
+    weight: dict[str, float]
+    nonnegative: tuple[str, ...]
+    obstacle: str | None
     converged: bool
     degenerate: bool
     starts: StartTable
@@ -96,6 +106,50 @@ class Result:
         if sorted(modes) != sorted(own):
             raise ValueError(f"fuse takes the modes {own} in any order, not {modes!r}.")
         return _dense(CP(self.tied_weights, [self.latent(mode) for mode in modes]))
+
+    def standard_errors(self, data: Any) -> dict[str, CP]:
+        """For each data set, the standard errors of its weights and factors, shaped like its model.
+
+        They come from the Fisher information, with columns held at unit norm, and assume white
+        noise. Where the residuals contradict a sigma, they are used instead. Where the formula does
+        not hold, as for a degenerate fit or an active constraint, a `ValueError` says why.
+        """
+        return questions.standard_errors(self, data)
+
+    def residuals(self, data: Any, mode: str) -> dict[str, np.ndarray]:
+        """By data set, the root mean square residual at each index of a mode, over sigma."""
+        return questions.residuals_by_index(self, data, mode)
+
+    def leverage(self, name: str, mode: str) -> np.ndarray:
+        """How much say each index of a mode has, from 0 to 1. The values add up to the rank."""
+        return leverage(self.factor(name, mode))
+
+    def transform(self, data: Any, mode: str | None = None) -> np.ndarray:
+        """Scores for new samples from any of the data sets, on the scale of `latent(mode)`.
+
+        `mode` is by default the first of those that the most data sets have. The other factors are
+        held. The scores are by least squares, and non-negative if the mode was; one that the data
+        does not determine is NaN. Labelled samples come in order of first appearance.
+        """
+        return questions.transform(self, data, mode)
+
+    def predict(self, data: Any, name: str, mode: str | None = None) -> np.ndarray:
+        """Data set `name` for new samples, from their scores as `transform` gives them."""
+        return questions.predict(self, data, name, mode)
+
+    def plot(self, kind: str = "factors", data: Any = None) -> Any:
+        """A matplotlib figure of the "factors", "weights", "starts" or "residuals".
+
+        Residuals need the data. With it, factors get 95% bands where standard errors exist.
+        """
+        return views.plot(self, kind, data)
+
+    def report(self, path: Any, data: Any = None, study: Any = None) -> None:
+        """Write the summary and all plots, with any `select_rank` study, as one HTML file."""
+        views.report(self, path, data, study)
+
+    def _repr_html_(self) -> str:
+        return views.compact_html(self)
 
     def to_xarray(self) -> Any:
         """An `xarray.Dataset` of `weights.NAME`, `factor.NAME.MODE` and `latent.MODE`, labelled.

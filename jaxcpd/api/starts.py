@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from jaxcpd.algebra.subspaces import lift
 from jaxcpd.model.objective import Objective
 from jaxcpd.solvers.lanes import Finish
 from jaxcpd.solvers.starts import on_host
+
+_ALIKE = 0.99
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -70,8 +73,42 @@ class StartTable:
     @property
     def at_best(self) -> np.ndarray:
         """Whether each start reached the best loss, to one part in a million."""
-        best = self.loss.min()
-        return self.loss <= best + 1e-6 * max(abs(best), 1e-6)
+        return _level(self.loss, self.loss.min())
+
+    @functools.cached_property
+    def optimum(self) -> np.ndarray:
+        """Which distinct optimum each start converged to, from 0 for the best; -1 if to none."""
+        numbers, firsts = np.full(len(self), -1), list[int]()
+        for start in np.argsort(self.loss, kind="stable"):
+            if self.status[start] == "converged":
+                near = (
+                    k
+                    for k, first in enumerate(firsts)
+                    if _level(self.loss[start], self.loss[first])
+                )
+                same = (k for k in near if self._match(firsts[k], start) > _ALIKE)
+                numbers[start] = next(same, len(firsts))
+                firsts += [int(start)] * int(numbers[start] == len(firsts))
+        return numbers
+
+    @functools.cached_property
+    def unique(self) -> bool:
+        """False if starts that are as good as the best disagree with it."""
+        best, equals = int(np.argmin(self.loss)), self.at_best & (self.status == "converged")
+        return all(self._match(best, start) > _ALIKE for start in np.flatnonzero(equals).tolist())
+
+    @property
+    def table(self) -> Any:
+        """A `pandas.DataFrame`, indexed by start."""
+        import pandas as pd
+
+        names = ("loss", "steps", "status", "match", "optimum")
+        return pd.DataFrame({name: getattr(self, name) for name in names}).rename_axis("start")
+
+    def verdict(self) -> str:
+        """How many starts reached the best loss, and whether they agree."""
+        reached = f"{self.at_best.sum()} of {len(self)} starts reached the best loss"
+        return reached + ("." if self.unique else ", but they disagree: the model is not unique.")
 
     def __repr__(self) -> str:
         rows = [f"{'start':>5}  {'loss':>16}  {'steps':>6}  {'match':>6}  status"]
@@ -91,3 +128,7 @@ class StartTable:
     def _match(self, a: int, b: int) -> float:
         first, second = self._core(a), self._core(b)
         return float(np.mean([match_score(first[name], second[name]) for name in first]))
+
+
+def _level(loss: Any, lower: float) -> Any:
+    return loss <= lower + 1e-6 * max(abs(lower), 1e-6)

@@ -9,23 +9,25 @@ if TYPE_CHECKING:
 
 
 def summary(result: "Result") -> str:
-    state = "converged" if result.converged else "NOT converged"
-    count, settings = len(result.models), result.settings
-    title = f"Coupled CP of {count} data sets" if count > 1 else "CP of 1 data set"
-    lines = [f"{title}: loss {result.loss:.8g}, {state}{', DEGENERATE' * result.degenerate}", ""]
-    lines += table(data_set_rows(result))
-    lines += [""] if result.couplings else []
-    for mode, coupling in result.couplings.items():
-        members = ", ".join(name for name, own in result.modes.items() if mode in own)
-        lines.append(f"Mode {mode}: {coupling} across {members}")
-    lines += ["Weights are tied."] * (result.tied_weights is not None)
-    lines += [
-        "",
-        f"{settings['solver']}, {settings['compression']}. "
-        f"{result.starts.at_best.sum()} of {len(result.starts)} starts reached the best loss.",
-    ]
+    lines = [headline(result), "", *table(data_set_rows(result)), "", *details(result)]
     lines += [textwrap.fill(f"Note: {note}", 100, subsequent_indent="  ") for note in result.notes]
     return "\n".join(lines)
+
+
+def headline(result: "Result") -> str:
+    count, state = len(result.models), "converged" if result.converged else "NOT converged"
+    title = f"Coupled CP of {count} data sets" if count > 1 else "CP of 1 data set"
+    return f"{title}: loss {result.loss:.8g}, {state}{', DEGENERATE' * result.degenerate}"
+
+
+def details(result: "Result") -> list[str]:
+    lines = [
+        f"Mode {mode}: {coupling} across {', '.join(result.columns[mode])}"
+        for mode, coupling in result.couplings.items()
+    ]
+    lines += ["Weights are tied."] * (result.tied_weights is not None)
+    settings = result.settings
+    return [*lines, f"{settings['solver']}, {settings['compression']}.", result.starts.verdict()]
 
 
 def data_set_rows(result: "Result") -> list[list[str]]:

@@ -41,7 +41,7 @@ def align(
                     "none to be aligned by. Give it coordinates for that mode."
                 )
             for (name, axis), position in positions.items():
-                sets[name].values = _placed(sets[name].values, axis, position, len(common))
+                sets[name].values = placed(sets[name].values, axis, position, len(common))
         labels.update({(name, mode): common.copy() for name, _ in axes})
     return sets, labels
 
@@ -73,7 +73,7 @@ def _union(
     return common.to_numpy(), moved
 
 
-def _placed(values: np.ndarray, axis: int, position: np.ndarray, length: int) -> np.ndarray:
+def placed(values: np.ndarray, axis: int, position: np.ndarray, length: int) -> np.ndarray:
     shape = [length if k == axis else n for k, n in enumerate(values.shape)]
     placed = np.full(shape, np.nan, np.result_type(values.dtype, np.float32))
     placed[(slice(None),) * axis + (position,)] = values

@@ -13,7 +13,7 @@ from jaxcpd.data import progress
 
 Index: TypeAlias = tuple[slice, ...]
 
-HOST_BLOCK = 2**20
+HOST_BLOCK = 2**19
 """Entries in a block on the host: small enough to stay in cache for a second product."""
 
 DEVICE_BLOCK = 2**26

@@ -1,0 +1,1 @@
+"""Questions about fitted models. It works on plain arrays."""

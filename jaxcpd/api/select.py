@@ -1,0 +1,158 @@
+"""How many components the data supports."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxcpd.algebra.arrays import double, squared
+from jaxcpd.algebra.node import changed
+from jaxcpd.api.fit import quiet_fit
+from jaxcpd.api.questions import as_fitted, core_consistency
+from jaxcpd.api.result import Result
+from jaxcpd.api.summary import table
+from jaxcpd.data.checks import whole
+from jaxcpd.data.dataset import Data
+from jaxcpd.data.gather import gather
+from jaxcpd.model.problem import Problem
+from jaxcpd.solvers.als import ALS
+
+_HELD_OUT = 0.1
+_CONSISTENT = 95
+_AGREED = 0.95
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class RankStudy:
+    """A row for each rank, and a recommendation. `print(study)` shows both.
+
+    Attributes:
+        best: The recommended rank.
+        reason: Why.
+        explained: The explained share, averaged over data sets.
+        held_out: The mean squared error, over sigma^2, on a tenth of the entries, hidden from a
+            second fit. Noise alone gives about 1.
+        core_consistency: The lowest among the data sets of order 3 or more; NaN if there are none.
+        agreement: The mean match score of the better half of the starts with the best one.
+        results: The fit at each rank.
+    """
+
+    best: int
+    reason: str
+    ranks: np.ndarray
+    explained: np.ndarray
+    held_out: np.ndarray
+    core_consistency: np.ndarray
+    agreement: np.ndarray
+    results: dict[int, Result]
+
+    @property
+    def table(self) -> Any:
+        """A `pandas.DataFrame`, indexed by rank."""
+        import pandas as pd
+
+        names = ("explained", "held_out", "core_consistency", "agreement")
+        return pd.DataFrame({n: getattr(self, n) for n in names}, pd.Index(self.ranks, name="rank"))
+
+    def plot(self) -> Any:
+        """A matplotlib figure of the four measures against the rank."""
+        from jaxcpd.plots.figures import rank_figure
+
+        return rank_figure(self.table, self.best)
+
+    def __repr__(self) -> str:
+        rows = [["rank", "explained", "held-out error", "core consistency", "agreement"]] + [
+            [str(rank), f"{share:.4%}", f"{error:.5g}", f"{core:.1f}", f"{agreement:.3f}"]
+            for rank, share, error, core, agreement in zip(
+                self.ranks, self.explained, self.held_out, self.core_consistency, self.agreement
+            )
+        ]
+        return "\n".join([*table(rows), "", self.reason])
+
+
+def select_rank(data: Any, ranks: Iterable[int], **options: Any) -> RankStudy:
+    """Fit each rank, and recommend one. `options` are those of `fit`.
+
+    On real data the held-out error keeps falling with the rank. So the choice is among ranks whose
+    starts agree, whose core consistency is high and whose fit is not degenerate: the lowest whose
+    held-out error is within two standard errors of the least among them.
+
+    Sigmas are estimated once, at the highest rank. Fits stop at a tolerance of 1e-7 unless a solver
+    is given, so fit the chosen rank again. Hiding entries needs the data in memory.
+    """
+    if not isinstance(ranks, Iterable) or not (
+        ranks := sorted({whole(r, "A rank") for r in ranks})
+    ):
+        raise ValueError("ranks must list one or more ranks, such as range(1, 7).")
+    sets = gather(data)
+    model = {
+        k: options[k]
+        for k in ("couplings", "constraints", "penalties", "tie_weights")
+        if k in options
+    }
+    objective = Problem(sets, ranks[-1], **model).objective
+    sets = {t.name: changed(sets[t.name], sigma=float(t.sigma)) for t in objective.terms}
+    if options.get("solver") is None and ALS().objection(objective) is None:
+        options["solver"] = ALS(tol=1e-7, max_steps=300)
+    results = {rank: quiet_fit(sets, rank, **options) for rank in ranks}
+    losses = np.array([_held_out(result, sets, options) for result in results.values()])
+    cores = np.array([_consistency(result, sets) for result in results.values()])
+    agreement = np.array([_agreement(result) for result in results.values()])
+    sound = ~np.array([result.degenerate for result in results.values()])
+    sound &= np.isnan(cores) | ((cores >= _CONSISTENT) & (agreement >= _AGREED))
+    best, reason = _choice(ranks, losses, sound, bool(np.isnan(cores).all()))
+    explained = np.array([np.mean(list(result.explained.values())) for result in results.values()])
+    return RankStudy(
+        best, reason, np.array(ranks), explained, losses.mean(axis=1), cores, agreement, results
+    )
+
+
+def _held_out(result: Result, data: Mapping[str, Data], options: dict[str, Any]) -> np.ndarray:
+    """Squared errors over sigma^2 on the same hidden entries at every rank."""
+    rng, kept, hidden = np.random.default_rng(options.get("seed", 0)), {}, {}
+    for name, own in as_fitted(result, data).items():
+        values = np.array(own.values[...], double(own.values.dtype))
+        where = (rng.random(values.shape) < _HELD_OUT) & ~np.isnan(values)
+        hidden[name], values[where] = (where, values[where]), np.nan
+        kept[name] = changed(own, values=values)
+    refit = quiet_fit(kept, result.components, **(options | {"init": dict(result), "starts": 1}))
+    errors = [
+        squared(refit.reconstruct(n)[at] - x) / result.sigma[n] ** 2
+        for n, (at, x) in hidden.items()
+    ]
+    return np.nan_to_num(np.concatenate(errors))
+
+
+def _consistency(result: Result, data: Mapping[str, Data]) -> float:
+    tensors = {name: own for name, own in data.items() if len(own.modes) > 2}
+    return min(core_consistency(result, tensors).values()) if tensors else np.nan
+
+
+def _agreement(result: Result) -> float:
+    order = np.argsort(result.starts.loss)
+    return float(result.starts.match[order[: (len(order) + 1) // 2]].mean())
+
+
+def _choice(
+    ranks: list[int], losses: np.ndarray, sound: np.ndarray, matrices: bool
+) -> tuple[int, str]:
+    if not sound.any():
+        return (
+            ranks[0],
+            f"No rank is sound; {ranks[0]} is only the lowest tried. Try lower ones.",
+        )
+    least = np.where(sound, losses.mean(axis=1), np.inf).argmin()
+    extra = losses - losses[least]
+    close = extra.mean(axis=1) <= 2 * extra.std(axis=1) / extra.shape[1] ** 0.5 + 1e-3
+    best = ranks[(sound & close).argmax()]
+    among = (
+        ""
+        if matrices
+        else f" whose starts agree and whose core consistency is at least {_CONSISTENT}%"
+    )
+    reason = f"Rank {best}: of the ranks{among}, none predicts held-out entries clearly better."
+    if (better := losses.mean(axis=1) < 0.9 * losses[least].mean()).any():
+        others = np.array(ranks)[better].tolist()
+        reason += f" Ranks {others} predict better, but their components are not reliable."
+    return best, reason + " It is the highest tried, so try higher ones." * (best == ranks[-1])

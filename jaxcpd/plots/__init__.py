@@ -1,0 +1,1 @@
+"""Figures and pages. Users' names and labels stay text in both."""
