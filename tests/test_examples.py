@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shutil
 import sys
 from pathlib import Path
 
@@ -82,10 +83,13 @@ def test_the_papers_figure():
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
 )
-def test_the_manuals_code_runs_and_its_links_lead_somewhere(page):
-    text = page.read_text()
+def test_the_manuals_code_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
+    text, names = page.read_text(), {}
+    monkeypatch.chdir(tmp_path)
+    if "serology.nc" in text:
+        shutil.copy(real_file("serology/prepared.nc"), "serology.nc")
     for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(code, {})
+        exec(code, names)
     for target in re.findall(r"\]\(([^)#]+)", text):
         assert (page.parent / target).exists()
 

@@ -30,7 +30,7 @@ def conclude(
     cancelling = [name for name, size in excess(objective, params).items() if size > DEGENERATE]
     converged = outcome.finish.code == Code.CONVERGED
     return Result(
-        models=solution.models,
+        models={term.name: solution.models[term.name] for term in objective.terms},
         latents=solution.latents,
         tied_weights=solution.tied,
         loss=loss,

@@ -182,7 +182,13 @@ def _check_finite(objective: Objective, finish: Finish) -> None:
 
 
 def _describe(objective: Objective, compression: Joint | None) -> str:
-    if compression is None:
+    lengths = {
+        (m.name, member.name): member.length for m in objective.modes for member in m.layout.members
+    }
+    whole_data = all(
+        t.form.stored_shape == tuple(lengths[m, t.name] for m in t.modes) for t in objective.terms
+    )
+    if compression is None or whole_data:
         return "on the full data"
     shapes = dict.fromkeys("x".join(map(str, t.form.stored_shape)) for t in objective.terms)
     return f"on cores of {', '.join(shapes)}, {'then' if compression.refine else 'not'} refined"

@@ -144,7 +144,10 @@ def _choice(
         )
     least = np.where(sound, losses.mean(axis=1), np.inf).argmin()
     extra = losses - losses[least]
-    close = extra.mean(axis=1) <= 2 * extra.std(axis=1) / extra.shape[1] ** 0.5 + 1e-3
+    close = (
+        extra.mean(axis=1)
+        <= 2 * extra.std(axis=1) / extra.shape[1] ** 0.5 + 1e-3 * losses[least].mean()
+    )
     best = ranks[(sound & close).argmax()]
     among = (
         ""

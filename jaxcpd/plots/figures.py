@@ -37,20 +37,20 @@ def factor_figure(panels: Sequence[Panel]) -> Any:
     lines = {}
     for axis, (title, labels, factor, components, errors) in zip(axes, panels):
         places, named = _axis(axis, labels)
-        order, stacked = np.argsort(places), rank > _OVERLAID
+        stacked = rank > _OVERLAID
         for column, component in enumerate(components):
-            values, colour = factor[order, column].real, f"C{component % 10}"
+            values, colour = factor[:, column].real, f"C{component % 10}"
             gain = 0.45 / (np.abs(np.nan_to_num(values)).max() or 1) if stacked else 1
             values = gain * values - column * stacked
             style = ".-" if len(places) <= 40 else "-"
             axis.axhline(-column * stacked, color="0.85", linewidth=0.8, zorder=0)
             (lines[component],) = axis.plot(
-                places[order], values, style, color=colour, linewidth=0.6 if named else 1.2
+                places, values, style, color=colour, linewidth=0.6 if named else 1.2
             )
             if errors is not None:
-                half = 1.96 * gain * errors[order, column]
+                half = 1.96 * gain * errors[:, column]
                 axis.fill_between(
-                    places[order],
+                    places,
                     values - half,
                     values + half,
                     color=colour,
@@ -156,7 +156,8 @@ def _grid(count: int, height: float) -> tuple[Any, Any]:
 
 def _axis(axis: Any, labels: np.ndarray) -> tuple[np.ndarray, bool]:
     """Where the rows stand, and whether their labels are names rather than positions."""
-    if labels.dtype.kind in "iufM":
+    # Numbers in no order, such as those of subjects, are names.
+    if labels.dtype.kind in "iufM" and len(np.unique(labels[1:] > labels[:-1])) < 2:
         if labels.dtype.kind == "M":
             axis.tick_params("x", labelrotation=45)
         else:
