@@ -99,6 +99,8 @@ def test_no_errors_where_the_formula_does_not_hold(fitted):
     data = fitted[0]
     with pytest.raises(ValueError, match="not converged"):
         cpd.fit(data, 3, solver=cpd.ALS(max_steps=1)).standard_errors(data)
+    with pytest.raises(ValueError, match="not the data"):
+        fitted[3].standard_errors(pair(seed=1)[0])
     matrix = data["a"].values[:6, :5, 0]
     with pytest.raises(ValueError, match="not unique"):
         cpd.fit(matrix, 2, starts=1).standard_errors(matrix)
@@ -178,3 +180,9 @@ def test_the_report_keeps_labels_as_text_and_needs_no_network(fitted, tmp_path):
     np.testing.assert_allclose(
         result.residuals(data, mode)["b"], fitted[3].residuals(fitted[0], "s")["b"], rtol=1e-3
     )
+
+
+def test_select_rank_looks_past_outliers_under_huber():
+    values = study({"t": "ijk"}, dict.fromkeys("ijk", 12), 2)[0]["t"].values
+    values += 50 * (np.random.default_rng(1).random(values.shape) < 0.01)
+    assert cpd.select_rank(cpd.Data(values, loss=cpd.Huber()), [1, 2], starts=1).best == 2

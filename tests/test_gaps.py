@@ -74,6 +74,7 @@ def test_an_index_that_nothing_observes_is_named_and_nan():
     gappy = with_values(data, t=holed(data["t"].values, slice(None), 5))
     with pytest.warns(cpd.FitWarning, match="mode 'i' at 5"):
         result, other = (cpd.fit(gappy, 3, seed=seed, init="random") for seed in (0, 1))
+    assert result.starts.unique and np.isnan(result.standard_errors(gappy)["t"].factors[1][5]).all()
     factor = result.factor("t", "i")
     assert np.isnan(factor[5]).all()
     np.testing.assert_allclose(np.linalg.norm(np.delete(factor, 5, 0), axis=0), 1)

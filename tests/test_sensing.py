@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.fft
 import scipy.sparse
+import xarray as xr
 from synthetic import assert_same_factors, dense, noisy, normal
 
 import jaxcpd as cpd
@@ -161,8 +162,51 @@ def test_a_sparse_array_gives_the_result_of_the_dense_one(absent):
     rng = np.random.default_rng(0)
     values = noisy(rng, [normal(rng, (n, 2)) for n in (70, 65, 60)], 20)[0]
     listed = rng.random(values.shape) < 0.05
-    result = cpd.fit(cpd.Data(scipy.sparse.coo_array(values * listed), absent=absent), 2, starts=2)
-    expected = cpd.fit(np.where(listed, values, 0 if absent == "zero" else np.nan), 2, starts=2)
+    sparse = cpd.Data(scipy.sparse.coo_array(values * listed), absent=absent)
+    full = np.where(listed, values, 0 if absent == "zero" else np.nan)
+    result, expected = (cpd.fit(data, 2, starts=2) for data in (sparse, full))
+    np.testing.assert_allclose(*(result.residuals(d, "mode1")["data"] for d in (sparse, full)))
+    assert cpd.core_consistency(result, sparse) == pytest.approx(cpd.core_consistency(result, full))
     assert_same_factors(result, expected, 1e-4)
     assert result.sigma == pytest.approx(expected.sigma, rel=0.01)
     assert result.explained == pytest.approx(expected.explained)
+
+
+def test_noise_does_not_make_dense_columns_look_sparse():
+    rng = np.random.default_rng(0)
+    matrices = {f"mode{k}": normal(rng, (200, 20)) for k in range(3)}
+    measured = noisy(rng, [matrix.T @ normal(rng, (200, 3)) for matrix in matrices.values()], 0)[0]
+    with pytest.warns(cpd.FitWarning, match="do not explain"):
+        assert not cpd.recover(cpd.Sketch(measured, matrices), 3).converged
+    with pytest.raises(ValueError, match="twice as many"):
+        cpd.recover(cpd.Sketch(measured, matrices), 3, 12)
+
+
+def test_sketches_respect_labels_and_names():
+    array = xr.DataArray(normal(np.random.default_rng(0), (5, 5, 5)), {"a": range(5)}, tuple("abc"))
+    small = cpd.sketch(array, (3, 3, 2))
+    doubled = small.update(array.transpose("c", "a", "b"))
+    np.testing.assert_allclose(doubled.data["data"].values, 2 * small.data["data"].values)
+    for wrong in (
+        lambda: small + cpd.sketch(array[::-1], (3, 3, 2)),
+        lambda: small.update(array[::-1]),
+    ):
+        with pytest.raises(ValueError, match="labels"):
+            wrong()
+
+
+def test_weak_components_of_a_sparse_array_are_found():
+    for seed in range(4):
+        factors = drawn((300,) * 3, 10, 4, seed)
+        factors[0] *= np.geomspace(1, 0.1, 10)
+        assert score(cpd.fit(sparse_tensor(factors), 10, starts=1), factors) > 1 - 1e-8
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sigma_from_two_entries_in_a_hundred(seed):
+    rng = np.random.default_rng(seed)
+    values, sigma = noisy(rng, [normal(rng, (80, 3)) for _ in range(3)], 25)
+    listed = scipy.sparse.coo_array(values * (rng.random(values.shape) < 0.02))
+    assert cpd.fit(cpd.Data(listed, absent="missing"), 3).sigma["data"] == pytest.approx(
+        sigma, rel=0.05
+    )

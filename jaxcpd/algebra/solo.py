@@ -27,21 +27,32 @@ def solo_fit(
 ) -> list[np.ndarray]:
     """Factors from an algebraic start where the shape allows one, else from a random start.
 
-    Only the `first` attempt uses the dominant slices; later ones differ from each other.
+    The `first` attempt also tries the two dominant slices, which resist noise best but can miss
+    components altogether.
     """
-    factors = pencil_factors(tensor, rank, None if first else rng)
+    factors = pencil_factors(tensor, rank, rng)
+    if factors is not None and first:
+        dominant = pencil_factors(tensor, rank) or factors
+        factors = min(dominant, factors, key=lambda fit: squared_error(tensor, mask, fit))
     if factors is not None and mask is None:
         return alternate(tensor, None, factors, sweeps=3)
     return alternate(tensor, mask, factors or random_factors(tensor, rank, rng), sweeps=100)
 
 
+def strongest(factors: Sequence[np.ndarray], rank: int) -> list[np.ndarray]:
+    """The largest components. Fitting spare ones and dropping them escapes many local optima."""
+    order = np.argsort(-np.diag(gram(factors)).real)[:rank]
+    return [factor[:, order] for factor in factors]
+
+
 def careful_fit(tensor: np.ndarray, mask: np.ndarray | None, rank: int) -> list[np.ndarray]:
     """The best of several rough fits, run on until its error settles; finely, if it is small."""
     rng, small = np.random.default_rng(0), tensor.size * rank <= 2**16
-    fits = [solo_fit(tensor, mask, rank, rng, first=not k) for k in range(6 if small else 2)]
+    fits = [solo_fit(tensor, mask, rank, rng, first=not k) for k in range(5 if small else 2)]
+    fits.append(alternate(tensor, mask, strongest(solo_fit(tensor, mask, rank + 2, rng), rank), 50))
     best = min(fits, key=lambda fit: squared_error(tensor, mask, fit))
     return alternate(
-        tensor, mask, best, 2000 if small else 300, tol=1e-8 if small else 1e-4, ridge=0
+        tensor, mask, best, 2000 if small else 300, tol=1e-8 if small else 1e-4, ridge=False
     )
 
 
@@ -52,7 +63,7 @@ def alternate(
     sweeps: int,
     held: Mapping[int, np.ndarray] | None = None,
     tol: float = 1e-4,
-    ridge: float = 0.1,
+    ridge: bool = True,
 ) -> list[np.ndarray]:
     """Sweep, with momentum, until the error stalls. `held` marks columns that must not change.
 
@@ -62,7 +73,7 @@ def alternate(
     weights = None if mask is None else mask.astype(float)
     earlier, factors, error, streak = factors, list(factors), np.inf, 0
     for count in range(sweeps):
-        pull = 0.0 if mask is None or count >= 20 else ridge * 0.5**count
+        pull = fading(count) if ridge and mask is not None else 0.0
         ahead = [new + streak / (streak + 3) * (new - old) for new, old in zip(factors, earlier)]
         trial = _sweep(tensor, weights, ahead, held or {}, pull)
         fell = error - (trial_error := squared_error(tensor, mask, trial))
@@ -73,6 +84,11 @@ def alternate(
             break
         streak = 0 if stalled or pull or not count else streak + 1
     return factors
+
+
+def fading(sweep: int) -> float:
+    """A ridge, as a share of the mean curvature, that is gone after 40 sweeps."""
+    return 0.5 * 0.85**sweep * (sweep < 40)
 
 
 def _sweep(

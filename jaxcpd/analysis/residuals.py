@@ -1,5 +1,7 @@
 """What a model leaves of its data, from one pass over the blocks."""
 
+import dataclasses
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,8 +9,9 @@ import numpy as np
 
 from jaxcpd.algebra.arrays import Array, squared
 from jaxcpd.algebra.cp import CP, absorb, expand
-from jaxcpd.algebra.products import project
+from jaxcpd.algebra.products import gram, project
 from jaxcpd.data.blocks import Index, reduce_blocks
+from jaxcpd.data.entries import Entries
 
 
 class Profile(NamedTuple):
@@ -19,6 +22,8 @@ class Profile(NamedTuple):
 
 
 def profile(values: Array, model: CP, axis: int) -> Profile:
+    if isinstance(values, Entries):
+        return _sparse_profile(values, model, axis)
     others = tuple(k for k in range(len(model.factors)) if k != axis)
 
     def kernel(block: Array, index: Index) -> list[Array]:
@@ -31,19 +36,52 @@ def profile(values: Array, model: CP, axis: int) -> Profile:
     return Profile(*(total.ravel() for total in reduce_blocks(values, kernel, [[axis], [axis]])))
 
 
-def core_consistency(values: Array, model: CP) -> float:
+def _sparse_profile(entries: Entries, model: CP, axis: int) -> Profile:
+    rows, length, modelled = entries.indices[axis], entries.shape[axis], _at(entries, model)
+    errors = squared(entries.values - modelled)
+    squares = np.bincount(rows, np.nan_to_num(errors), length)
+    gaps = np.bincount(rows, np.isnan(errors), length)
+    if entries.missing:
+        return Profile(squares, np.bincount(rows, minlength=length) - gaps)
+    factors = absorb(model, axis)
+    whole = ((factors[axis] @ gram(factors, axis)) * factors[axis].conj()).real.sum(axis=1)
+    unlisted = np.maximum(whole - np.bincount(rows, squared(modelled), length), 0)
+    return Profile(squares + unlisted, float(math.prod(entries.shape) // length) - gaps)
+
+
+def _at(entries: Entries, model: CP) -> np.ndarray:
+    return (
+        np.prod([f[rows] for f, rows in zip(model.factors, entries.indices)], axis=0)
+        @ model.weights
+    )
+
+
+def core_consistency(values: Array, model: CP, limit: float = np.inf) -> float:
     """100 x (1 - |core - identity|^2 / rank), for the least-squares Tucker core of the factors.
 
     The weights are spread evenly over the factors, and missing entries take the model's values.
+    Residuals count up to a size of `limit`.
     """
     sizes = np.abs(model.weights) ** (1 / len(model.factors))
     inverses = [np.linalg.pinv(np.nan_to_num(f) * sizes).conj().T for f in model.factors]
 
     def kernel(block: Array, index: Index) -> list[Array]:
         residual = np.nan_to_num(_residual(block, index, absorb(model)))
+        residual = residual / np.maximum(np.abs(residual) / limit, 1)
         return [project(residual, [inverse[rows] for inverse, rows in zip(inverses, index)])]
 
-    return float(100 * (1 - squared(reduce_blocks(values, kernel, [()])[0]).sum() / len(sizes)))
+    if isinstance(values, Entries) and limit == np.inf:
+        # Unlisted zeros leave the whole model in the residual; gaps leave only its listed part.
+        modelled, adjoints = _at(values, model), [inverse.conj() for inverse in inverses]
+        known = (
+            np.where(np.isnan(values.values), modelled, values.values) - values.missing * modelled
+        )
+        excess = dataclasses.replace(values, values=np.nan_to_num(known)).project(adjoints)
+        if not values.missing:
+            excess = excess - expand([a.T @ f for a, f in zip(adjoints, absorb(model))])
+    else:
+        excess = reduce_blocks(values, kernel, [()])[0]
+    return float(100 * (1 - squared(excess).sum() / len(sizes)))
 
 
 def leverage(factor: np.ndarray) -> np.ndarray:

@@ -90,38 +90,54 @@ def fit(
     with jax.enable_x64(True), jax.default_matmul_precision("highest"), showing(progress):
         problem = _problem(data, rank, model)
         choose(problem.objective, solver)
-        dtype, refines = double(problem.dtype), compression is not None and compression.refine
-        models = None if isinstance(init, str) else given_models(problem, init)
-        problem = _compressed(problem, compression, models if refines else None)
-        objective, whole_data = problem.objective, problem.whole() if refines else None
-        solvers = choose(objective, solver)
-        count = starts or (1 if models else int(np.clip(2.5e8 // objective.work, 2, 8)))
-        _check_memory(objective, count)
-        informed = init != "random" if isinstance(init, str) else True
-        start = Starts(
-            objective,
-            dtype,
-            seed,
-            informed,
-            models and given_params(objective, models, init, dtype),
-        )
-        finishes, left = relay_race(objective, solvers, start, count, cull=informed)
-        outcome = Outcome(objective, leader(objective, finishes))
-        _check_finite(*outcome)
-        if whole_data is not None:
-            refiner = Refiner(whole_data, objective, problem.looks, left)
-            outcome, left = refiner.best(finishes), refiner.solvers
-        _check_finite(*outcome)
-        settings = {
-            "solver": " then ".join(s.describe() for s in solvers[: 1 + len(solvers) - len(left)]),
-            "compression": _describe(objective, compression),
-            "starts": count,
-            "seed": seed,
-        }
-        result = conclude(problem, outcome, StartTable.of(objective, finishes), settings)
+        result = _run(problem, solver, compression, init, starts, seed)
+        if revised := _revised_sigmas(problem, result):
+            result = _run(problem.replace(sigma=revised), solver, compression, init, starts, seed)
     for note in result.notes:
         warnings.warn(note, FitWarning, stacklevel=2)
     return result
+
+
+def _run(
+    problem: Problem,
+    solver: Solver | None,
+    compression: Joint | None,
+    init: Any,
+    starts: int | None,
+    seed: int,
+) -> Result:
+    dtype, refines = double(problem.dtype), compression is not None and compression.refine
+    models = None if isinstance(init, str) else given_models(problem, init)
+    problem = _compressed(problem, compression, models if refines else None)
+    objective, whole_data = problem.objective, problem.whole() if refines else None
+    solvers = choose(objective, solver)
+    count = starts or (1 if models else int(np.clip(2.5e8 // objective.work, 2, 8)))
+    _check_memory(objective, count)
+    informed = models is not None or init == "auto"
+    given = models and given_params(objective, models, init, dtype)
+    start = Starts(objective, dtype, seed, informed, given)
+    finishes, left = relay_race(objective, solvers, start, count, cull=informed)
+    outcome = Outcome(objective, leader(objective, finishes))
+    _check_finite(*outcome)
+    if whole_data is not None:
+        refiner = Refiner(whole_data, objective, problem.looks, left)
+        outcome, left = refiner.best(finishes), refiner.solvers
+        _check_finite(*outcome)
+    settings = {
+        "solver": " then ".join(s.describe() for s in solvers[: 1 + len(solvers) - len(left)]),
+        "compression": _describe(objective, compression),
+        "starts": count,
+        "seed": seed,
+    }
+    return conclude(problem, outcome, StartTable.of(objective, finishes), settings)
+
+
+def _revised_sigmas(problem: Problem, result: Result) -> dict[str, float]:
+    revised = {
+        name: source.revised_sigma(result.sigma[name], 1 - result.explained[name])
+        for name, source in (problem.sources or {}).items()
+    }
+    return {name: sigma for name, sigma in revised.items() if sigma is not None}
 
 
 def _check_options(compression: Any, init: Any) -> None:

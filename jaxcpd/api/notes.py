@@ -16,6 +16,8 @@ from jaxcpd.model.term import Term
 from jaxcpd.model.unseen import Unseen, find_thin, where
 from jaxcpd.solvers.driver import Code
 
+REMEDY = "Continue it with init=result, raise the solver's max_steps, or lower the rank."
+
 
 def on_convergence(code: Code, cancelling: Sequence[str]) -> list[str]:
     converged = code == Code.CONVERGED
@@ -33,10 +35,7 @@ def on_convergence(code: Code, cancelling: Sequence[str]) -> list[str]:
             "rate fell too soon, or a penalty has a kink or is too steep. In place of abs(x), use "
             "sqrt(x**2 + small)."
         ]
-    return [
-        "The fit has not converged. Continue it with init=result, raise the solver's max_steps, or "
-        "lower the rank."
-    ] * (not converged)
+    return [f"The fit has not converged. {REMEDY}"] * (not converged)
 
 
 def on_rotation(objective: Objective) -> list[str]:

@@ -70,8 +70,14 @@ def core_consistency(result: "Result", data: Any) -> dict[str, float]:
     """
     sets = as_fitted(result, data)
     return {
-        name: residuals.core_consistency(own.values, result[name]) for name, own in sets.items()
+        name: residuals.core_consistency(own.values, result[name], outlier_limit(result, name, own))
+        for name, own in sets.items()
     }
+
+
+def outlier_limit(result: "Result", name: str, data: Data) -> float:
+    """The size at which a residual stops counting: 3 sigma under a loss that resists outliers."""
+    return 3 * result.sigma[name] if data.loss is not None and data.loss.resistant else np.inf
 
 
 def residuals_by_index(result: "Result", data: Any, mode: str) -> dict[str, np.ndarray]:
@@ -92,12 +98,21 @@ def standard_errors(result: "Result", data: Any) -> dict[str, CP]:
     sets = as_fitted(result, data)
     if absent := [name for name in result if name not in sets]:
         raise ValueError(f"Standard errors need all of the data, and {listed(absent)} is absent.")
-    noise, masks = {}, {}
+    precisions = {name: result.weight[name] / result.sigma[name] ** 2 for name in result}
+    noise, masks, loss = {}, {}, 0.0
     for name, own in sets.items():
         squares, counts = residuals.profile(own.values, result[name], 0)
-        masks[name] = _mask(own) if counts.sum() < math.prod(own.values.shape) else None
+        masks[name] = (
+            _mask(own) if counts.sum() < math.prod(own.values.shape) * (1 - 1e-15) else None
+        )
         noise[name] = _noise(result, name, float(squares.sum()), int(counts.sum()))
-    precisions = {name: result.weight[name] / result.sigma[name] ** 2 for name in result}
+        loss += precisions[name] * squares.sum()
+    if abs(loss - result.loss) > 1e-3 * result.loss + 1e-6 * sum(
+        math.prod(d.values.shape) for d in sets.values()
+    ):
+        raise ValueError(
+            "There are no standard errors, because this is not the data that was fitted."
+        )
     return errors.standard_errors(
         result.models, result.modes, result.columns, masks, precisions, noise
     )
@@ -135,6 +150,8 @@ def cramer_rao(data: Any, models: Mapping[str, CP]) -> dict[str, CP]:
     for name, own in sets.items():
         if own.sigma is None or name not in models:
             raise ValueError(f"cramer_rao needs a sigma and a model for data set {name!r}.")
+        if own.values.dtype.kind == "c" or any(map(np.iscomplexobj, models[name][1])):
+            raise TypeError("cramer_rao is worked out only for real data.")
         weights, factors = normalise(
             CP(np.asarray(models[name][0], float), [np.asarray(f, float) for f in models[name][1]])
         )
@@ -173,6 +190,11 @@ def transform(result: "Result", data: Any, mode: str | None) -> np.ndarray:
         if own.modes.count(mode) != 1:
             raise ValueError(
                 f"Data set {name!r} must have mode {mode!r} once, to score its indices."
+            )
+        if own.loss is not None:
+            raise ValueError(
+                f"New scores are by least squares, not by the loss of {name!r}. Pass it without "
+                "one, with any outliers set to NaN."
             )
         values = np.asarray(own.values[...], double(own.values.dtype))
         if np.isinf(values).any():

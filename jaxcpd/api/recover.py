@@ -15,7 +15,7 @@ from jaxcpd.algebra.products import gram
 from jaxcpd.algebra.subspaces import orthonormal
 from jaxcpd.api.canonical import Solution, arranged
 from jaxcpd.api.fit import FitWarning, quiet_fit
-from jaxcpd.api.notes import on_rotation
+from jaxcpd.api.notes import REMEDY, on_rotation
 from jaxcpd.api.result import Result
 from jaxcpd.api.thorough import thorough_fit
 from jaxcpd.data.checks import finite_matrix, known, whole
@@ -65,7 +65,16 @@ def recover(
         )
         for mode, matrix in sketch.matrices.items()
     }
-    problem = Problem(sketch.data, rank)
+    for mode, pursuit in pursuits.items():
+        if most.get(mode, 0) > pursuit.most and pursuit.size < len(pursuit.atoms):
+            raise ValueError(
+                f"A sketch of size {pursuit.size} cannot determine {most[mode]} non-zeros in mode "
+                f"{mode!r}: that takes at least twice as many measurements."
+            )
+    data = sketch.data
+    if any(np.iscomplexobj(pursuit.atoms) for pursuit in pursuits.values()):
+        data = {name: changed(own, values=own.values + 0j) for name, own in data.items()}
+    problem = Problem(data, rank)
     free = thorough_fit(problem, starts, whole(seed, "seed", least=0), progress)
     variances = _variances(problem, free)
     supports = {
@@ -73,7 +82,7 @@ def recover(
         for mode, pursuit in pursuits.items()
     }
     couplings = {mode: Supported(_bases(pursuits[mode], supports[mode])) for mode in pursuits}
-    data = {name: changed(own, sigma=free.sigma[name]) for name, own in sketch.data.items()}
+    data = {name: changed(own, sigma=free.sigma[name]) for name, own in data.items()}
     polished = quiet_fit(data, free.components, couplings=couplings, init=free, progress=progress)
 
     lifted = {
@@ -91,7 +100,11 @@ def recover(
         converged=polished.converged and not doubts,
         starts=free.starts,
         obstacle="they do not allow for the choice of supports",
-        notes=(*doubts, *polished.notes, *on_rotation(problem.objective)),
+        notes=(
+            *doubts,
+            *(note.replace(REMEDY, "Check the rank.") for note in polished.notes),
+            *on_rotation(problem.objective),
+        ),
         settings=free.settings | {"compression": "on a sketch"},
     )
     for note in result.notes:
@@ -127,7 +140,7 @@ def _variances(problem: Problem, result: Result) -> dict[str, np.ndarray]:
             axis = term.axes(mode.name)[0]
             grams = gram(absorb(CP(weights / term.form.scale, factors), axis - 1), skip=axis)
             information += spread_gram(grams / noise, result.components[term.name], size)
-        scale = np.sqrt(np.maximum(np.diag(information).real, 1e-300))
+        scale = np.sqrt(np.where(np.diag(information) != 0, np.diag(information).real, 1))
         balanced = information / np.outer(scale, scale) + 1e-12 * np.eye(size)
         variances[mode.name] = np.diag(np.linalg.inv(balanced)).real / scale**2
     return variances

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from jaxcpd.algebra.arrays import double, squared
+from jaxcpd.algebra.arrays import double
 from jaxcpd.algebra.node import changed
 from jaxcpd.api.fit import quiet_fit
-from jaxcpd.api.questions import as_fitted, core_consistency
+from jaxcpd.api.questions import as_fitted, core_consistency, outlier_limit
 from jaxcpd.api.result import Result
 from jaxcpd.api.summary import table
 from jaxcpd.data.checks import whole
 from jaxcpd.data.dataset import Data
 from jaxcpd.data.gather import gather
+from jaxcpd.data.losses import OwnLoss
 from jaxcpd.model.problem import Problem
 from jaxcpd.solvers.als import ALS
 
@@ -86,6 +87,10 @@ def select_rank(data: Any, ranks: Iterable[int], **options: Any) -> RankStudy:
     ):
         raise ValueError("ranks must list one or more ranks, such as range(1, 7).")
     sets = gather(data)
+    if own := [name for name, d in sets.items() if isinstance(d.loss, OwnLoss)]:
+        raise ValueError(
+            f"select_rank judges by residuals, which the loss of {own[0]!r} may not use."
+        )
     model = {
         k: options[k]
         for k in ("couplings", "constraints", "penalties", "tie_weights")
@@ -118,10 +123,11 @@ def _held_out(result: Result, data: Mapping[str, Data], options: dict[str, Any])
         kept[name] = changed(own, values=values)
     refit = quiet_fit(kept, result.components, **(options | {"init": dict(result), "starts": 1}))
     errors = [
-        squared(refit.reconstruct(n)[at] - x) / result.sigma[n] ** 2
+        np.minimum(np.abs(refit.reconstruct(n)[at] - x), outlier_limit(result, n, kept[n]))
+        / result.sigma[n]
         for n, (at, x) in hidden.items()
     ]
-    return np.nan_to_num(np.concatenate(errors))
+    return np.nan_to_num(np.concatenate(errors) ** 2)
 
 
 def _consistency(result: Result, data: Mapping[str, Data]) -> float:
@@ -149,11 +155,8 @@ def _choice(
         <= 2 * extra.std(axis=1) / extra.shape[1] ** 0.5 + 1e-3 * losses[least].mean()
     )
     best = ranks[(sound & close).argmax()]
-    among = (
-        ""
-        if matrices
-        else f" whose starts agree and whose core consistency is at least {_CONSISTENT}%"
-    )
+    tests = f"whose starts agree and whose core consistency is at least {_CONSISTENT}%"
+    among = " tried" if matrices else f" {tests}"
     reason = f"Rank {best}: of the ranks{among}, none predicts held-out entries clearly better."
     if (better := losses.mean(axis=1) < 0.9 * losses[least].mean()).any():
         others = np.array(ranks)[better].tolist()

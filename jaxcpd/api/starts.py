@@ -12,6 +12,7 @@ from jaxcpd.algebra.cp import CP, normalise
 from jaxcpd.algebra.matching import match_score
 from jaxcpd.algebra.subspaces import lift
 from jaxcpd.model.objective import Objective
+from jaxcpd.model.unseen import find_unseen
 from jaxcpd.solvers.lanes import Finish
 from jaxcpd.solvers.starts import on_host
 
@@ -40,6 +41,10 @@ class StartTable:
     @classmethod
     def of(cls, objective: Objective, finishes: Sequence[Finish]) -> "StartTable":
         local = [on_host(objective.local(finish.params)) for finish in finishes]
+        for (name, mode), entries in find_unseen(objective).items():
+            for factors in (models[name].factors for models in local):
+                for axis in objective.term(name).axes(mode):
+                    factors[axis] = np.where(entries, 0, factors[axis])
         cores = {
             term.name: CP(
                 np.stack([models[term.name].weights for models in local]) * float(term.form.scale),

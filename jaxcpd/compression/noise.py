@@ -8,7 +8,7 @@ import numpy as np
 from jaxcpd.algebra.arrays import squared
 from jaxcpd.algebra.cp import expand
 from jaxcpd.algebra.products import project, unfold
-from jaxcpd.algebra.solo import alternate, careful_fit, solo_fit, squared_error
+from jaxcpd.algebra.solo import alternate, careful_fit, solo_fit, squared_error, strongest
 from jaxcpd.algebra.subspaces import leading, lift
 from jaxcpd.compression.survey import Survey
 from jaxcpd.data.forms.base import Outline
@@ -35,13 +35,13 @@ def noise_of_complete(surveyed: Survey, shape: tuple[int, ...], rank: int) -> fl
     if len(lengths) > 2 and lengths[-2] < rank < math.prod(lengths[:-1]):
         factors = solo_fit(look.core, None, rank, np.random.default_rng(0))
         residual = look.lost - gain + squared_error(look.core, None, factors)
-        return _share(residual, math.prod(shape), rank * (sum(shape) - len(shape) + 1))
+        return share_of_residual(residual, math.prod(shape), rank * (sum(shape) - len(shape) + 1))
     ranks = [min(rank, length) for length in shape]
     ranks = [min(r, math.prod(ranks) // r) for r in ranks]
     bases = [leading([unfold(look.core, axis)], r)[0] for axis, r in enumerate(ranks)]
     fitted = math.prod(ranks) + sum(r * (length - r) for r, length in zip(ranks, shape))
     residual = 1 - gain - squared(project(look.core, bases)).sum()
-    return _share(residual, math.prod(shape), fitted)
+    return share_of_residual(residual, math.prod(shape), fitted)
 
 
 def noise_of_gappy(outline: Outline, rank: int) -> float | None:
@@ -55,19 +55,23 @@ def noise_of_gappy(outline: Outline, rank: int) -> float | None:
     if narrow or mask.sum() - fitted < _FEWEST:
         return None
     residual = squared(tensor - filled(outline, rank)).sum(where=mask)
-    return _share(residual, int(mask.sum()), fitted)
+    return share_of_residual(residual, int(mask.sum()), fitted)
 
 
 def noise_of_listed(form: Listed, rank: int) -> float | None:
     """Noise over root mean square entry, from the residual of a rough fit of a sparse array."""
     tensor, _, bases = form.outline(rank)
-    start = solo_fit(tensor, None, rank, np.random.default_rng(0))
-    factors = form.rough_fit(rank, 45, [lift(basis, factor) for basis, factor in zip(bases, start)])
+    rng, fits = np.random.default_rng(0), []
+    for spare in (0, 2, 4) if form.missing else (0,):
+        start = solo_fit(tensor, None, rank + spare, rng)
+        fit = form.rough_fit([lift(b, f) for b, f in zip(bases, start)], 50 * form.missing)
+        fits.append(form.rough_fit(strongest(fit, rank), 70 if form.missing else 10))
+    factors = min(fits, key=form.error)
     counts = [form.observed(axis) for axis in range(len(factors))]
     rows = sum(n if c is None else np.count_nonzero(c) for n, c in zip(form.shape, counts))
     entries = len(form.values) if form.missing else math.prod(form.shape)
     gauge = rank if len(factors) == 2 else len(factors) - 1
-    return _share(float(form.error(factors)), entries, rank * (int(rows) - gauge))
+    return share_of_residual(float(form.error(factors)), entries, rank * (int(rows) - gauge))
 
 
 def noise_despite_outliers(outline: Outline, rank: int) -> float | None:
@@ -78,19 +82,14 @@ def noise_despite_outliers(outline: Outline, rank: int) -> float | None:
     fitted = rank * (sum(mask.shape) - (rank if mask.ndim == 2 else mask.ndim - 1))
     if entries - fitted < _FEWEST or (mask.ndim == 2 and min(mask.shape) <= rank):
         return None
-    # The first fit sees extreme entries cut down, so that none can claim a component.
-    sizes = np.abs(tensor)
-    limit = 3 * np.quantile(sizes[sizes > 0], 0.9)
-    factors = solo_fit(
-        tensor * limit / np.maximum(sizes, limit), mask, rank, np.random.default_rng(0)
-    )
+    factors = solo_fit(tensor, mask, rank, np.random.default_rng(0))
     per_median = 1.201 if np.iscomplexobj(tensor) else 1.483
-    for sweeps in (25, 25, 200, 0):
+    for sweeps in (20, 20, 200, 0):
         errors = np.abs(tensor - expand(factors))
         deviation = per_median * np.median(errors[mask])
         kept = mask & (errors <= 3 * deviation)
-        factors = alternate(tensor * kept, kept, factors, sweeps)
-    return _share(deviation**2 * entries, entries, fitted)
+        factors = alternate(tensor * kept, kept, factors, sweeps, ridge=False)
+    return share_of_residual(deviation**2 * entries, entries, fitted)
 
 
 def filled(outline: Outline, rank: int) -> np.ndarray:
@@ -108,7 +107,7 @@ def fill_unknown(shares: Mapping[str, float | None]) -> dict[str, float]:
     return {name: worst if share is None else share for name, share in shares.items()}
 
 
-def _share(residual: float, entries: int, fitted: int) -> float | None:
+def share_of_residual(residual: float, entries: int, fitted: int) -> float | None:
     if entries - fitted < _FEWEST:
         return None
     return max(FLOOR, math.sqrt(max(residual, 0) * entries / (entries - fitted)))

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxcpd.algebra.arrays import double
 from jaxcpd.algebra.products import mode_product
+from jaxcpd.algebra.subspaces import orthonormal, probe
 from jaxcpd.data.checks import fits_in_memory
 
 _BATCH = 2**22
@@ -45,7 +46,7 @@ class Entries:
         return self.values.dtype
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        remedy = "Only squared error, with no NaN among unlisted zeros, keeps it sparse."
+        remedy = "Labels to align, NaN beside unlisted zeros, a loss, or new samples all need one."
         fits_in_memory(50 * math.prod(self.shape), "A dense copy of a sparse data set", remedy)
         dense = np.full(self.shape, np.nan if self.missing else 0, dtype or self.dtype)
         dense[tuple(self.indices)] = self.values
@@ -53,6 +54,18 @@ class Entries:
 
     def __getitem__(self, index: Any) -> np.ndarray:
         return np.asarray(self)[index]
+
+    def leading(self, axis: int, size: int) -> np.ndarray:
+        """The leading left singular vectors of an unfolding, by subspace iteration."""
+        import scipy.sparse
+
+        fibres = np.unique(np.delete(self.indices, axis, 0), axis=1, return_inverse=True)[1].ravel()
+        shape = self.shape[axis], fibres.max() + 1
+        matrix = scipy.sparse.csr_array((self.values, (self.indices[axis], fibres)), shape)
+        basis = probe(self.shape[axis], size)
+        for _ in range(6):
+            basis = orthonormal(matrix @ (matrix.conj().T @ basis))
+        return basis
 
     def project(self, matrices: Sequence[np.ndarray | None]) -> np.ndarray:
         """Contract each axis with the rows of its matrix (`None` is the identity)."""

@@ -29,6 +29,8 @@ def named_sets(data: Any) -> dict[str, Data]:
     for name, value in named.items():
         if not isinstance(name, str):
             raise TypeError(f"The name of a data set must be a string, not {name!r}.")
+        if type(value).__module__.startswith("jaxcpd.") and not isinstance(value, Data):
+            raise TypeError(f"This takes data sets, not a {type(value).__name__}.")
         sets[name] = value if isinstance(value, Data) else Data(value)
         _check(name, sets[name])
     return sets

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcpd.algebra.arrays import Array, namespace, squared
+from jaxcpd.algebra.arrays import Array, squared
 from jaxcpd.algebra.node import Node, changed, static
 from jaxcpd.data.checks import positive
 from jaxcpd.data.function import Function
@@ -36,10 +36,6 @@ class Loss(Node):
     @abc.abstractmethod
     def weights(self, observed: Array, modelled: Array, sigma: Array) -> Array:
         """Positive weights for which weighted squared error curves about as the loss does."""
-
-    def tamed(self, observed: Array) -> Array:
-        """The data as the search for a start should see it."""
-        return observed
 
     def bind(self, name: str, values: np.ndarray) -> "Loss":
         """Check the loss against a data set, whose missing entries are zero."""
@@ -69,11 +65,11 @@ class Huber(Loss):
             self, ceiling=5 * float(sizes[-min(len(sizes), max(10, len(sizes) // 1000))])
         )
 
-    def tamed(self, observed: Array) -> Array:
-        return observed / namespace(observed).maximum(abs(observed) / self.ceiling, 1)
+    def _tamed(self, observed: Array) -> Array:
+        return observed / jnp.maximum(jnp.abs(observed) / self.ceiling, 1)
 
     def __call__(self, observed: Array, modelled: Array, sigma: Array) -> Array:
-        tamed, limit = self.tamed(observed), self.threshold * sigma
+        tamed, limit = self._tamed(observed), self.threshold * sigma
         squares, beyond = squared(tamed - modelled), 2 * limit * jnp.abs(observed - tamed)
         far = squares > limit**2
         return beyond + jnp.where(
@@ -82,7 +78,7 @@ class Huber(Loss):
 
     def weights(self, observed: Array, modelled: Array, sigma: Array) -> Array:
         limit = self.threshold * sigma
-        return limit / jnp.maximum(jnp.abs(self.tamed(observed) - modelled), limit)
+        return limit / jnp.maximum(jnp.abs(self._tamed(observed) - modelled), limit)
 
 
 class Poisson(Loss):

@@ -16,6 +16,7 @@ from jaxcpd.compression.noise import (
     noise_of_complete,
     noise_of_gappy,
     noise_of_listed,
+    share_of_residual,
 )
 from jaxcpd.compression.overlap import Span
 from jaxcpd.compression.projection import Projection
@@ -42,6 +43,7 @@ class Source:
         self.form, self.rank = form, rank
         self._first = first
         self._surveyed: Survey | None = None
+        self.rough_sigma: float | None = None
 
     @classmethod
     def of(cls, name: str, values: Array, rank: int, loss: Loss | None = None) -> "Source":
@@ -106,6 +108,11 @@ class Source:
         observed = self.form.observed(0)
         return math.prod(self.form.shape) if observed is None else int(observed.sum())
 
+    @property
+    def typical_size(self) -> float:
+        """The root mean square of the observed entries."""
+        return float(self.form.scale) / self.entries**0.5
+
     def noise(self, loss: Loss | None) -> float | None:
         """Noise over root mean square entry; `None` if the residual cannot tell."""
         if self.form.compressible:
@@ -114,6 +121,14 @@ class Source:
             return noise_of_listed(self.form, self.rank)
         estimate = noise_despite_outliers if loss is not None and loss.resistant else noise_of_gappy
         return estimate(self.form.outline(self.rank), self.rank)
+
+    def revised_sigma(self, sigma: float, error: float) -> float | None:
+        """A better sigma, if a fit's squared error shows that the rough fit behind it had failed."""
+        if sigma != self.rough_sigma:
+            return None
+        share = share_of_residual(error, self.entries, self.rank * sum(self.form.shape))
+        seen = None if share is None else share * self.typical_size
+        return seen if seen is not None and seen < 0.7 * sigma else None
 
     def span(self, axis: int, sigma: float) -> Span:
         """The data set's own subspace along an axis."""
@@ -129,18 +144,24 @@ class Source:
 
 def sigmas(sets: Mapping[str, Data], sources: Mapping[str, Source]) -> dict[str, float]:
     """Each sigma as given, or else estimated."""
-    sizes = {n: float(source.form.scale) / source.entries**0.5 for n, source in sources.items()}
+    sizes = {n: source.typical_size for n, source in sources.items()}
     stated = {
         n: d.loss.sigma if d.sigma is None and d.loss is not None else d.sigma
         for n, d in sets.items()
     }
     given = {name: float(sigma) for name, sigma in stated.items() if sigma is not None}
-    shares = fill_unknown(
-        {
-            n: given[n] / sizes[n] if n in given else source.noise(sets[n].loss)
-            for n, source in sources.items()
-        }
-    )
+    own = {
+        n: given[n] / sizes[n] if n in given else s.noise(sets[n].loss) for n, s in sources.items()
+    }
+    shares = fill_unknown(own)
+    for name, source in sources.items():
+        if (
+            name not in given
+            and own[name] is not None
+            and sets[name].loss is None
+            and not source.form.compressible
+        ):
+            source.rough_sigma = shares[name] * sizes[name]
     for name, share in shares.items():
         if not 1 / _RANGE < share * sets[name].weight ** -0.5 < _RANGE:
             raise ValueError(

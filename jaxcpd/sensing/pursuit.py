@@ -8,12 +8,9 @@ import numpy as np
 from jaxcpd.algebra.arrays import squared
 from jaxcpd.algebra.subspaces import orthonormal, outside
 
-_MOST_MISFIT = 0.05
-"""The share of a column's squared norm that may stay unexplained, however large the noise."""
-
 
 class Support(NamedTuple):
-    """The chosen atoms, the unit-norm column's squared residual, and if noise explains it."""
+    """The chosen atoms, the unit-norm column's squared residual, and if it can be trusted."""
 
     atoms: list[int]
     misfit: float
@@ -99,4 +96,14 @@ class Pursuit:
             del chosen[losses.argmin()]
         misfit = float(squared(outside(orthonormal(self.columns(chosen)), column)).sum())
         allowed = 2 * variance * (self.size - len(chosen)) + 2 * self._significant(variance)
-        return Support(sorted(chosen), misfit, misfit <= min(allowed, _MOST_MISFIT))
+        return Support(
+            sorted(chosen), misfit, misfit <= allowed and self._chance(chosen, misfit) < 0.01
+        )
+
+    def _chance(self, chosen: list[int], misfit: float) -> float:
+        """How many supports of this size would fit a random column as well."""
+        from scipy.special import betainc, comb
+
+        parts = 1 if np.iscomplexobj(self.atoms) else 0.5
+        one = betainc(parts * (self.size - len(chosen)), parts * len(chosen), min(misfit, 1))
+        return float(one and one * comb(len(self.atoms), len(chosen)))

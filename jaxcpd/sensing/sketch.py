@@ -13,7 +13,7 @@ from jaxcpd.algebra.products import project
 from jaxcpd.data.align import Labels, align
 from jaxcpd.data.blocks import Index, reduce_blocks
 from jaxcpd.data.checks import finite_matrix, fits_in_memory, known, whole
-from jaxcpd.data.dataset import Data, as_array
+from jaxcpd.data.dataset import Data, as_array, is_xarray
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.gather import gather
 from jaxcpd.sensing.theory import practical_size
@@ -64,7 +64,7 @@ class Sketch:
         if not same:
             raise ValueError(
                 "Only sketches of the same data sets through the same matrices can be added. "
-                "Make them with the same modes, size and seed."
+                "Make them with the same modes, labels, size and seed."
             )
         return self._plus({name: data.values for name, data in other.data.items()})
 
@@ -84,7 +84,10 @@ class Sketch:
         """
         name = next(iter(self.data)) if name is None and len(self.data) == 1 else name
         known([name], self.data, "update", "data set")
-        data, values, at = self.data[str(name)], as_array(values), at or {}
+        data, at = self.data[str(name)], at or {}
+        if is_xarray(values, "DataArray"):
+            values = self._by_position(str(name), values, at)
+        values = as_array(values)
         known(at, data.modes, "at", "mode")
         if len(values.shape) != len(data.modes):
             raise ValueError(f"The new values of {name!r} need an axis for each of {data.modes}.")
@@ -101,9 +104,22 @@ class Sketch:
         change[tuple(place)] = part
         return self._plus({str(name): change})
 
-    def _layout(self) -> tuple[dict, dict]:
+    def _by_position(self, name: str, array: Any, at: Mapping[str, int]) -> Array:
+        """The values of a `DataArray` in the sketch's order of axes, if its labels agree."""
+        modes = self.data[name].modes
+        known(array.dims, modes, "The new array", "mode")
+        for mode in (mode for mode in array.indexes if (name, mode) in self.labels):
+            there = self.labels[name, mode][at.get(mode, 0) :][: array.sizes[mode]]
+            if not np.array_equal(array.indexes[mode], there):
+                raise ValueError(
+                    f"The new labels of mode {mode!r} are not the sketch's, from `at` on."
+                )
+        return array.transpose(*modes).data
+
+    def _layout(self) -> tuple[dict, ...]:
         sets = {name: (d.modes, tuple(d.values.shape)) for name, d in self.data.items()}
-        return sets, {mode: matrix.shape for mode, matrix in self.matrices.items()}
+        labels = {slot: own.tolist() for slot, own in self.labels.items()}
+        return sets, labels, {mode: matrix.shape for mode, matrix in self.matrices.items()}
 
     def _plus(self, changes: Mapping[str, Array]) -> "Sketch":
         sums = {
@@ -149,7 +165,9 @@ def sketch(
 
 
 def per_mode(value: Any, modes: Mapping[str, Any], what: str) -> dict[str, int]:
-    """One whole number for all modes, or a mapping that may leave some out."""
+    """One whole number for all modes, one for each in turn, or a mapping."""
+    if isinstance(value, list | tuple) and len(value) == len(modes):
+        value = dict(zip(modes, value))
     given = value if isinstance(value, Mapping) else dict.fromkeys(modes, value)
     known(given, modes, what, "mode")
     return {mode: whole(n, what) for mode, n in given.items() if n is not None}

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from jaxcpd.algebra.arrays import Array, add_rows, namespace, squared, unit
-from jaxcpd.algebra.node import changed, static
+from jaxcpd.algebra.node import static
 from jaxcpd.algebra.products import gram, times_gram
+from jaxcpd.algebra.solo import fading
 from jaxcpd.algebra.solves import Quadratic
-from jaxcpd.algebra.subspaces import orthonormal
 from jaxcpd.algebra.trees import linearise
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.forms.base import Form, Outline
@@ -70,27 +70,29 @@ class Listed(Form):
         )
 
     def outline(self, rank: int) -> Outline:
-        """The data in bases from a rough fit of a slightly higher rank; gaps count as zeros."""
-        whole = changed(self, missing=False)
-        factors = whole.rough_fit(rank + 4, sweeps=8)
-        bases = tuple(orthonormal(f) if len(f) > f.shape[1] else None for f in factors)
+        """The data in its leading subspaces, with gaps counted as zeros."""
         entries = Entries(np.asarray(self.indices), np.asarray(self.values), self.lengths, False)
+        size = rank + 4
+        bases = tuple(
+            entries.leading(k, size) if n > size else None for k, n in enumerate(self.lengths)
+        )
         core = entries.project([None if basis is None else basis.conj() for basis in bases])
         share = len(self.values) / math.prod(self.lengths) if self.missing else 1
         return Outline(core / share, None, bases)
 
-    def rough_fit(
-        self, rank: int, sweeps: int, start: Sequence[np.ndarray] = ()
-    ) -> list[np.ndarray]:
+    def rough_fit(self, start: Sequence[np.ndarray], sweeps: int) -> list[np.ndarray]:
         """ALS on the host, with a ridge that fades so that rows with few entries stay in hand."""
-        rng = np.random.default_rng(0)
-        factors = list(start) or [unit(rng.standard_normal((n, rank))) for n in self.lengths]
+        factors = list(start)
         for sweep in range(sweeps):
             for axis in range(len(factors)):
                 factors = [unit(factor) for factor in factors]
                 grams, target = self.quadratic(factors, axis)
-                ridge = max(0.1 * 0.5**sweep, 1e-12) * np.abs(grams).max(axis=(-2, -1)).mean()
-                factors[axis] = times_gram(target, np.linalg.inv(grams + ridge * np.eye(rank)))
+                ridge = (self.missing * fading(sweep) + 1e-12) * np.abs(grams).max(
+                    axis=(-2, -1)
+                ).mean()
+                factors[axis] = times_gram(
+                    target, np.linalg.inv(grams + ridge * np.eye(target.shape[1]))
+                )
         return factors
 
     def _rows(self, factors: Sequence[Array], skip: int | None = None) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxcpd.algebra.arrays import Array
 from jaxcpd.algebra.cp import expand
@@ -37,8 +38,13 @@ class Robust(Gappy):
         return Quadratic(gram, descent + times_gram(factors[axis], gram))
 
     def outline(self, rank: int) -> Outline:
-        outline, scale = super().outline(rank), float(self.scale)
-        return outline._replace(tensor=self.loss.tamed(outline.tensor * scale) / scale)
+        """Extreme entries are cut down, so that none can claim a component of a start."""
+        outline = super().outline(rank)
+        if not self.loss.resistant:
+            return outline
+        sizes = np.abs(outline.tensor)
+        limit = 3 * np.quantile(sizes[sizes > 0], 0.9)
+        return outline._replace(tensor=outline.tensor / np.maximum(sizes / limit, 1))
 
     def entry_weights(self, factors: Sequence[Array]) -> Array:
         observed, modelled, _ = self._entries(expand(factors))
