@@ -90,6 +90,7 @@ def test_sigmas_that_are_not_the_noise_give_no_misleading_errors(fitted):
 
 
 @pytest.mark.parametrize("missing", [0, 0.3])
+@pytest.mark.long
 def test_intervals_cover_the_truth(missing):
     assert 0.93 < CALIBRATION["coverage"](missing, draws=40)["factors"] < 0.97
 
@@ -111,10 +112,12 @@ def test_no_errors_where_the_formula_does_not_hold(fitted):
         )
 
 
+@pytest.mark.long
 def test_select_rank_finds_a_known_rank():
     assert CALIBRATION["rank_is_found"](1, range(2, 5))
 
 
+@pytest.mark.long
 def test_select_rank_on_amino_acids():
     found = cpd.select_rank(scipy.io.loadmat(real_file("nway/claus.mat"))["X"], [2, 3, 4])
     assert found.best == 3 and found.table.held_out.is_monotonic_decreasing
@@ -182,6 +185,7 @@ def test_the_report_keeps_labels_as_text_and_needs_no_network(fitted, tmp_path):
     )
 
 
+@pytest.mark.long
 def test_select_rank_looks_past_outliers_under_huber():
     values = study({"t": "ijk"}, dict.fromkeys("ijk", 12), 2)[0]["t"].values
     values += 50 * (np.random.default_rng(1).random(values.shape) < 0.01)

@@ -66,6 +66,7 @@ def test_non_negative_factors_solve_their_least_squares_problems():
     ],
     ids=lambda coupling: type(coupling).__name__,
 )
+@pytest.mark.long
 def test_constraints_and_gaps_with_other_couplings(coupling):
     data, truth, _ = study(SETS, LENGTHS, 3, 20, draw=sparse_positive)
     data["m"].values[2, 3] = np.nan
@@ -76,6 +77,7 @@ def test_constraints_and_gaps_with_other_couplings(coupling):
     assert result.factor("t", "s").min() == result.factor("m", "s").min() == 0
 
 
+@pytest.mark.long
 def test_a_constraint_on_one_data_set():
     rng = np.random.default_rng(0)
     latent = np.hstack([sparse_positive(rng, (24, 1)), normal(rng, (24, 2))])
@@ -109,6 +111,7 @@ def test_unimodal_and_non_negative_together():
 
 
 @pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.long
 def test_simplex(axis):
     factor = np.random.default_rng(0).dirichlet([0.4] * 3, 24)
     data, truth = with_shared(factor, 25)
@@ -160,6 +163,7 @@ def test_proximal_keeps_what_its_function_depends_on():
     ],
     ids=["Smooth", "Sparse", "Ridge"],
 )
+@pytest.mark.long
 def test_soft_constraints_follow_their_formulas(constraint, formula):
     data, _ = with_shared(bumps(), 10)
     result = cpd.fit(data, 3, constraints={"s": constraint}, starts=2)

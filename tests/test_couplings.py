@@ -40,6 +40,7 @@ def drifted(seed):
     return two_tensors(rng, common, common + 0.071 * normal(rng, (50, 3)), (30, -5), 50)
 
 
+@pytest.mark.long
 def test_noisy_beats_exact_and_separate_fits_even_compressed():
     coupling = {"s": cpd.Noisy({"a": 0, "b": 0.071})}
     ways = {
@@ -115,6 +116,7 @@ def two_views(seed=0):
 
 
 @pytest.mark.parametrize("sigma", [None, 0.01])
+@pytest.mark.long
 def test_tied_weights_fuse_the_latent_tensor(sigma):
     data, halve, mix, truth = two_views()
     couplings = {"x": cpd.Linear({"a": halve}, sigma), "z": cpd.Linear({"b": mix})}
@@ -126,6 +128,7 @@ def test_tied_weights_fuse_the_latent_tensor(sigma):
     np.testing.assert_allclose(result.fuse(("z", "x", "y")), fused.transpose(2, 0, 1), atol=1e-12)
 
 
+@pytest.mark.long
 def test_linear_says_when_part_of_the_latent_factor_is_undetermined():
     rng = np.random.default_rng(0)
     latent, matrices = normal(rng, (20, 3)), {"a": np.eye(20)[:12], "b": np.eye(20)[5:17]}
@@ -164,6 +167,7 @@ def partly_shared(seed, shared):
 
 
 @pytest.mark.parametrize("shared", range(4))
+@pytest.mark.long
 def test_count_shared(shared):
     counts = [
         cpd.count_shared(partly_shared(seed, shared)[0], "s", {"a": 4, "b": 3})
@@ -173,6 +177,7 @@ def test_count_shared(shared):
 
 
 @pytest.mark.parametrize("shared", [0, 2])
+@pytest.mark.long
 def test_partial(shared):
     for seed in range(5):
         data, truth = partly_shared(seed, shared)
@@ -190,6 +195,7 @@ def test_partial(shared):
     [cpd.Exact(), cpd.Noisy(0.02), cpd.Linear({"b": np.eye(20)})],
     ids=["Exact", "Noisy", "Linear"],
 )
+@pytest.mark.long
 def test_listed_components(coupling):
     lists = {"a": [3, 0, 1], "b": [1, 2, 3]}
     for seed in range(3):
@@ -299,6 +305,7 @@ def test_the_checker_finds_faults():
         cpd.check_coupling(WrongBasis())
 
 
+@pytest.mark.long
 def test_a_kink_in_a_penalty_is_not_taken_for_an_optimum():
     rng = np.random.default_rng(0)
     common = normal(rng, (8, 2))
@@ -308,6 +315,7 @@ def test_a_kink_in_a_penalty_is_not_taken_for_an_optimum():
         assert not cpd.fit(data, 2, couplings={"s": kinked}, starts=1).converged
 
 
+@pytest.mark.long
 def test_signs_are_left_alone_where_a_coupling_depends_on_them():
     class Squared(cpd.Coupling):
         def params(self, layout, factors):

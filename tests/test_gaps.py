@@ -49,6 +49,7 @@ def test_one_nan_and_a_masked_array():
     assert_same_factors(cpd.fit(with_values(data, t=masked), 3), result, 0)
 
 
+@pytest.mark.long
 def test_nine_entries_in_ten_missing():
     data, truth, sigmas = study({"t": "ijk"}, dict.fromkeys("ijk", 50), 3)
     data = with_values(
@@ -137,6 +138,7 @@ def test_counts_fuse_with_gaussian_measurements():
 
 
 @pytest.mark.parametrize("reduce", [jnp.asarray, jnp.sum], ids=["entries", "sum"])
+@pytest.mark.long
 def test_a_loss_of_ones_own(reduce):
     data, _, _ = small()
     gappy = with_values(data, t=holed(data["t"].values, 1, 2, 3))
@@ -162,6 +164,7 @@ def test_preprocessing_respects_gaps():
     assert result.loss == pytest.approx(sum(1 - share for share in result.explained.values()))
 
 
+@pytest.mark.long
 def test_three_instruments_that_see_different_chemicals():
     rng = np.random.default_rng(0)
 
@@ -206,6 +209,7 @@ def test_three_instruments_that_see_different_chemicals():
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.long
 def test_sigma_with_gaps_and_collinear_factors(seed):
     rng = np.random.default_rng(seed)
     values, sigma = noisy(rng, [collinear(rng, n, 4, 0.9) for n in (20, 16, 15)], 60)

@@ -8,6 +8,8 @@ from synthetic import normal, study
 
 import jaxcpd as cpd
 
+pytestmark = pytest.mark.long
+
 
 def random_problem(seed):
     rng = np.random.default_rng(seed)

@@ -11,6 +11,8 @@ from tensorly.decomposition import non_negative_parafac_hals
 
 import jaxcpd as cpd
 
+pytestmark = pytest.mark.long
+
 
 def best_correlations(scores, truth):
     return np.abs(np.corrcoef(truth.T, scores.T)[: truth.shape[1], truth.shape[1] :]).max(axis=1)

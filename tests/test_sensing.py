@@ -90,6 +90,7 @@ def test_recovery_with_and_without_noise(sparsity):
     assert result.converged and score(result, factors) > 0.999
 
 
+@pytest.mark.long
 def test_a_rank_above_two_sketch_sizes():
     factors = drawn((200,) * 3, 30, 2)
     small = cpd.sketch(sparse_tensor(factors), {"mode0": 24, "mode1": 24, "mode2": 32})
@@ -158,6 +159,7 @@ def test_fit_takes_a_huge_sparse_array():
 
 
 @pytest.mark.parametrize("absent", ["zero", "missing"])
+@pytest.mark.long
 def test_a_sparse_array_gives_the_result_of_the_dense_one(absent):
     rng = np.random.default_rng(0)
     values = noisy(rng, [normal(rng, (n, 2)) for n in (70, 65, 60)], 20)[0]
@@ -203,6 +205,7 @@ def test_weak_components_of_a_sparse_array_are_found():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.long
 def test_sigma_from_two_entries_in_a_hundred(seed):
     rng = np.random.default_rng(seed)
     values, sigma = noisy(rng, [normal(rng, (80, 3)) for _ in range(3)], 25)

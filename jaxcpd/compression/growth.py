@@ -8,7 +8,7 @@ import numpy as np
 from jaxcpd.algebra.arrays import hermitian, squared
 from jaxcpd.algebra.cp import CP, absorb
 from jaxcpd.algebra.products import gram, mttkrp
-from jaxcpd.algebra.subspaces import leading, lower, orthonormal, outside
+from jaxcpd.algebra.subspaces import leading, lower, orthonormal, outside, probe
 from jaxcpd.compression.joint import Group, Pool, Slot
 from jaxcpd.compression.projection import Projection
 from jaxcpd.compression.survey import SPARE
@@ -26,7 +26,7 @@ def grow(
     looks: Mapping[str, Projection],
     precisions: Mapping[str, float],
     models: Mapping[str, CP],
-    earlier: Mapping[str, CP],
+    earlier: Mapping[str, CP] | None = None,
 ) -> Growth:
     """Bases that span the models, the gradient there, and most of the move from `earlier` models.
 
@@ -44,8 +44,10 @@ def grow(
             gradient, missed = _gradient(pool, span, looks, precisions, models)
             if present is not None:
                 gain += missed + squared(outside(present, gradient)).sum()
-            both = orthonormal(span, gradient)
-            move = leading([outside(both, pool.span(earlier))], min(pool.rank, SPARE))[0]
+            spare = min(pool.rank, SPARE, group.length)
+            move = probe(group.length, spare)
+            if earlier is not None:
+                move = leading([outside(orthonormal(span, gradient), pool.span(earlier))], spare)[0]
             columns += [span, gradient, move]
         size = sum(2 * pool.rank + min(pool.rank, SPARE) for pool in group.pools)
         bases.update(

@@ -123,7 +123,7 @@ class Source:
         return estimate(self.form.outline(self.rank), self.rank)
 
     def revised_sigma(self, sigma: float, error: float) -> float | None:
-        """A better sigma, if a fit's squared error shows that the rough fit behind it had failed."""
+        """A better sigma, if a fit's squared error shows that the rough fit behind it failed."""
         if sigma != self.rough_sigma:
             return None
         share = share_of_residual(error, self.entries, self.rank * sum(self.form.shape))

@@ -91,7 +91,7 @@ class Refiner:
     def _refine(self, finish: Finish, to_beat: float) -> Outcome:
         objective, steps = self.cores, 0
         models = objective.lifted(finish.params)
-        growth = grow(self.groups, self.looks, self.precisions, models, models)
+        growth = grow(self.groups, self.looks, self.precisions, models)
         for _ in range(_MOST_PASSES):
             if finish.loss - _PROSPECT * growth.gain > to_beat:
                 return Outcome(objective, finish._replace(code=Code.LOST))
