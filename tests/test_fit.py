@@ -2,6 +2,7 @@
 
 import _thread
 import pickle
+import signal
 import threading
 
 import jax
@@ -143,6 +144,8 @@ def test_ctrl_c_ends_an_endless_fit(fitted):
     endless = cpd.Optax(
         optax.chain(optax.sgd(0.0), optax.add_noise(1e-8, 0, key=0)), max_steps=10**9
     )
+    # A shell starts background jobs with the signal ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(6, _thread.interrupt_main)
     timer.start()
     try:
@@ -150,6 +153,7 @@ def test_ctrl_c_ends_an_endless_fit(fitted):
             cpd.fit(fitted[0], 3, solver=endless, init="random")
     finally:
         timer.cancel()
+        signal.signal(signal.SIGINT, handler)
     assert not jax.config.jax_enable_x64
 
 
