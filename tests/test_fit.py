@@ -22,6 +22,7 @@ from synthetic import (
 )
 
 import jaxcpd as cpd
+from jaxcpd.data import blocks
 
 
 @pytest.fixture(scope="module")
@@ -112,6 +113,14 @@ def test_a_warm_start_loses_nothing_to_compression(fitted):
     data, _, result = fitted
     again = cpd.fit(data, 3, init=result)
     assert len(again.starts) == 1 and again.starts.loss[0] == pytest.approx(result.loss, rel=1e-10)
+
+
+def test_an_array_on_an_accelerator_is_read_there(fitted, monkeypatch):
+    data, _, result = fitted
+    monkeypatch.setattr(blocks, "_on_accelerator", lambda values: isinstance(values, jax.Array))
+    monkeypatch.setattr(blocks, "DEVICE_BLOCK", 2400)
+    there = with_values(data, a=jax.numpy.asarray(data["a"].values))
+    assert_same_factors(cpd.fit(there, 3), result, 1e-5)
 
 
 def test_more_starts_than_lanes(fitted):

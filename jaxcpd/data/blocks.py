@@ -43,9 +43,7 @@ def reduce_blocks(
 
 def blocks(values: Array) -> Iterator[tuple[Array, Index]]:
     """Each block in double precision, with its position."""
-    on_device = isinstance(values, jax.Array) and any(
-        device.platform != "cpu" for device in values.devices()
-    )
+    on_device = _on_accelerator(values)
     if isinstance(values, jax.Array) and not on_device:
         values = np.asarray(values)
     shape = _block_shape(values, DEVICE_BLOCK if on_device else HOST_BLOCK)
@@ -57,6 +55,10 @@ def blocks(values: Array) -> Iterator[tuple[Array, Index]]:
             yield values[index].astype(jax.dtypes.canonicalize_dtype(dtype)), index
         else:
             yield np.ascontiguousarray(values[index], dtype), index
+
+
+def _on_accelerator(values: Array) -> bool:
+    return isinstance(values, jax.Array) and any(d.platform != "cpu" for d in values.devices())
 
 
 def _block_shape(values: Array, entries: int) -> list[int]:
