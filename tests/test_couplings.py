@@ -154,7 +154,9 @@ def test_resampling():
         cpd.resampling(range(3), [(0, 1), (2, 9)], "average"), [[0.5, 0.5, 0], [0, 0, 1]]
     )
     days = np.array(["2020-01-01", "2020-01-03"], "datetime64[D]")
-    np.testing.assert_allclose(cpd.resampling(days, days[:1] + 1), [[0.5, 0.5]])
+    np.testing.assert_allclose(
+        cpd.resampling(days, days[:1] + np.timedelta64(1, "D")), [[0.5, 0.5]]
+    )
     with pytest.raises(ValueError, match="beyond the latent axis"):
         cpd.resampling(latent, [6])
 

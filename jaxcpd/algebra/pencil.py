@@ -46,7 +46,7 @@ def pencil_factors(
 def _from_rank_one_slices(
     tensor: np.ndarray, rank: int, rng: np.random.Generator | None
 ) -> list[np.ndarray] | None:
-    """Factors when only one length reaches the rank, by De Lathauwer's method (2006).
+    """Factors when only one length reaches the rank, by simultaneous diagonalisation.
 
     The slices across the long axis span one matrix of rank one for each component. A mixture w of
     slices has rank one if its 2 x 2 minors vanish, which is a linear condition on w w'. The

@@ -63,7 +63,7 @@ def _reordered(values: Any, axis: int, labels: np.ndarray, wanted: np.ndarray, w
 
 
 def core_consistency(result: "Result", data: Any) -> dict[str, float]:
-    """By data set, how trilinear the model is, in percent (Bro and Kiers, 2003).
+    """By data set, how trilinear the model is, in percent.
 
     It is 100 if interactions between components would explain nothing more, and falls, even below
     0, once the rank is too high. It says nothing about a matrix.

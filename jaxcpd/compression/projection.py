@@ -31,7 +31,7 @@ class Projection(NamedTuple):
 
 def read(values: Array, bases: Sequence[Array | None], scale: Array | None = None) -> Projection:
     """Project the data in one pass, which also measures its norm if that is not given."""
-    if isinstance(values, np.ndarray) and np.isfortran(values) and not is_traced(bases):
+    if isinstance(values, np.ndarray) and values.flags.fnc and not is_traced(bases):
         flipped = read(values.T, bases[::-1], scale)
         sides = tuple(np.ascontiguousarray(side.T) for side in flipped.sides[::-1])
         return Projection(tuple(bases), sides, np.ascontiguousarray(flipped.core.T), flipped.scale)

@@ -140,6 +140,8 @@ def rank_figure(table: Any, best: int) -> Any:
         axis.axvline(best, color="0.6", linestyle="--", zorder=0)
         axis.set(title=title, xlabel="rank")
         axis.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes[2].set_ylim(-3, 103)
+    axes[3].set_ylim(-0.03, 1.03)
     axes[1].set_yscale("log" if table.held_out.max() > 20 * table.held_out.min() > 0 else "linear")
     return figure
 
