@@ -4,6 +4,7 @@ from typing import Any
 
 from jaxcpd.algebra.arrays import double
 from jaxcpd.data.checks import known
+from jaxcpd.data.dataset import all_modes
 from jaxcpd.data.gather import gather
 from jaxcpd.model.assemble import Binder
 from jaxcpd.model.couplings.independent import Independent
@@ -17,7 +18,7 @@ def count_shared(data: Any, mode: str, rank: Any) -> int:
     Nothing is fitted. `data` and `rank` are as in `fit`.
     """
     sets = gather(data)
-    modes = dict.fromkeys(name for own in sets.values() for name in own.modes)
+    modes = all_modes(own.modes for own in sets.values())
     known([mode], modes, "count_shared", "mode")
     problem = Problem(sets, rank, couplings={name: Independent() for name in modes if name != mode})
     terms = {term.name: term for term in problem.objective.terms}

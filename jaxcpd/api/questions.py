@@ -13,7 +13,7 @@ from jaxcpd.analysis import errors, residuals
 from jaxcpd.analysis.scores import Evidence, scores
 from jaxcpd.data.align import align, placed
 from jaxcpd.data.checks import known, listed
-from jaxcpd.data.dataset import Data
+from jaxcpd.data.dataset import Data, all_modes
 from jaxcpd.data.gather import gather, named_sets
 from jaxcpd.model.couplings.columns import count
 
@@ -82,7 +82,7 @@ def outlier_limit(result: "Result", name: str, data: Data) -> float:
 
 def residuals_by_index(result: "Result", data: Any, mode: str) -> dict[str, np.ndarray]:
     sets, found = as_fitted(result, data), {}
-    known([mode], dict.fromkeys(m for own in sets.values() for m in own.modes), "residuals", "mode")
+    known([mode], all_modes(own.modes for own in sets.values()), "residuals", "mode")
     for name, own in sets.items():
         if mode in own.modes:
             squares, counts = residuals.profile(own.values, result[name], own.modes.index(mode))

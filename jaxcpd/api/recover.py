@@ -19,6 +19,7 @@ from jaxcpd.api.notes import REMEDY, on_rotation
 from jaxcpd.api.result import Result
 from jaxcpd.api.thorough import thorough_fit
 from jaxcpd.data.checks import finite_matrix, known, whole
+from jaxcpd.data.dataset import all_modes
 from jaxcpd.model.couplings.columns import spread_gram
 from jaxcpd.model.couplings.supported import Supported
 from jaxcpd.model.problem import Problem
@@ -57,7 +58,7 @@ def recover(
         raise TypeError(
             "recover takes a Sketch, from sketch(data, size) or Sketch(data, matrices)."
         )
-    modes = dict.fromkeys(mode for data in sketch.data.values() for mode in data.modes)
+    modes = all_modes(own.modes for own in sketch.data.values())
     most, dictionaries = per_mode(sparsity, modes, "sparsity"), _checked(sketch, dictionaries or {})
     pursuits = {
         mode: Pursuit(

@@ -13,6 +13,7 @@ from jaxcpd.api.labelled import to_xarray
 from jaxcpd.api.starts import StartTable
 from jaxcpd.api.summary import summary
 from jaxcpd.data.checks import fits_in_memory, known
+from jaxcpd.data.dataset import all_modes
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -83,9 +84,7 @@ class Result:
 
     def latent(self, mode: str) -> np.ndarray:
         """The common factor behind a coupled mode, with unit-norm columns."""
-        known(
-            [mode], dict.fromkeys(m for own in self.modes.values() for m in own), "latent", "mode"
-        )
+        known([mode], all_modes(self.modes.values()), "latent", "mode")
         if mode not in self.latents:
             raise ValueError(
                 f"Mode {mode!r} has no common factor under its coupling. Use factor(name, mode)."

@@ -12,6 +12,7 @@ from jaxcpd.algebra.solo import random_factors
 from jaxcpd.api.fit import quiet_fit
 from jaxcpd.api.result import Result
 from jaxcpd.data.forms.dense import Dense
+from jaxcpd.model.couplings.columns import count
 from jaxcpd.model.problem import Problem
 from jaxcpd.solvers.als import ALS
 from jaxcpd.solvers.gauss_newton import GaussNewton
@@ -63,7 +64,7 @@ def _strongest(
 
 
 def _repaired(problem: Problem, result: Result, rng: np.random.Generator) -> dict[str, CP]:
-    losses = np.zeros(1 + max(map(max, result.components.values())))
+    losses = np.zeros(count(result.components))
     for name, own in result.components.items():
         weights, factors = result[name]
         grams = [

@@ -9,6 +9,7 @@ import numpy as np
 from jaxcpd.algebra.cp import CP, normalise
 from jaxcpd.api import questions, summary
 from jaxcpd.data.checks import known
+from jaxcpd.data.dataset import all_modes
 from jaxcpd.plots import page
 
 if TYPE_CHECKING:
@@ -97,7 +98,7 @@ def _factors(result: "Result", errors: Mapping[str, CP] | None) -> Any:
     from jaxcpd.plots import figures
 
     panels = []
-    for mode in dict.fromkeys(mode for own in result.modes.values() for mode in own):
+    for mode in all_modes(result.modes.values()):
         names = list(result.columns[mode])
         factors = [result.factor(name, mode) for name in names]
         same = all(np.array_equal(factor, factors[0], equal_nan=True) for factor in factors)

@@ -1,7 +1,7 @@
 """A data set as the user describes it."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -82,3 +82,8 @@ def as_array(values: Any, absent_is_missing: bool = False) -> Array:
         return np.where(values.mask, np.nan, values.data)
     sliceable = hasattr(values, "shape") and isinstance(getattr(values, "dtype", None), np.dtype)
     return values if sliceable and not isinstance(values, np.ndarray) else np.asarray(values)
+
+
+def all_modes(modes: Iterable[Sequence[str]]) -> list[str]:
+    """Each mode of several data sets once, in order of first appearance."""
+    return list(dict.fromkeys(mode for own in modes for mode in own))

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxcpd.algebra.arrays import squared
 from jaxcpd.data.checks import known
-from jaxcpd.data.dataset import Data
+from jaxcpd.data.dataset import Data, all_modes
 from jaxcpd.data.gather import named_sets
 
 
@@ -55,7 +55,7 @@ def _each(
     data: Any, mode: str, function: Callable[[np.ndarray, int], np.ndarray], keep_sigma: bool = True
 ) -> Any:
     sets = {name: copy.copy(own) for name, own in named_sets(data).items()}
-    known([mode], dict.fromkeys(m for own in sets.values() for m in own.modes), "mode", "mode")
+    known([mode], all_modes(own.modes for own in sets.values()), "mode", "mode")
     for own in sets.values():
         for axis in (k for k, name in enumerate(own.modes) if name == mode):
             own.values = function(_floats(own), axis)

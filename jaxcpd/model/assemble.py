@@ -10,6 +10,7 @@ from jaxcpd.algebra.cp import CP
 from jaxcpd.algebra.node import changed
 from jaxcpd.compression.overlap import count_common
 from jaxcpd.data.checks import known, listed
+from jaxcpd.data.dataset import all_modes
 from jaxcpd.model.constraints.parse import Request, place
 from jaxcpd.model.couplings.base import Context, Coupling
 from jaxcpd.model.layout import Layout
@@ -37,7 +38,7 @@ def named(given: Any, kind: type, argument: str, example: str) -> dict[str, Any]
 def parse_couplings(couplings: Any, modes: Mapping[str, Sequence[str]]) -> dict[str, Coupling]:
     """The couplings that the user gave, checked against each data set's modes."""
     couplings = named(couplings, Coupling, "couplings", "{'sample': Exact()}")
-    known(couplings, dict.fromkeys(m for own in modes.values() for m in own), "couplings", "mode")
+    known(couplings, all_modes(modes.values()), "couplings", "mode")
     return couplings
 
 

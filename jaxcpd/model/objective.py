@@ -78,6 +78,11 @@ class Objective(Node):
         return sum(term.precision for term in self.terms)
 
     @property
+    def floor(self) -> Array:
+        """A loss that double precision cannot tell from that of an exact fit."""
+        return 1e-27 * self.energy
+
+    @property
     def offset(self) -> Array:
         """The part of the loss that compression has put out of reach."""
         return sum(term.precision * term.form.offset() for term in self.terms)

@@ -22,6 +22,7 @@ from jaxcpd.model.compress import groups, in_bases
 from jaxcpd.model.constraints.nonnegative import NonNegative
 from jaxcpd.model.constraints.parse import Request, parse_constraints, ridge_of
 from jaxcpd.model.couplings.base import Coupling
+from jaxcpd.model.couplings.columns import count
 from jaxcpd.model.couplings.exact import Exact
 from jaxcpd.model.layout import layouts, parse_rank
 from jaxcpd.model.objective import Models, Objective
@@ -267,7 +268,7 @@ def random_models(objective: Objective, normal: Callable[[tuple[int, int]], Arra
     for mode in objective.modes:
         columns, terms = mode.columns(), [objective.term(name) for name in mode.layout.names]
         rows = {(t.name, k): t.form.shape[k] for t in terms for k in t.axes(mode.name)}
-        draw = normal((max(rows.values()), 1 + max(map(max, columns.values()))))
+        draw = normal((max(rows.values()), count(columns)))
         if any(p.constraint.signed for p in mode.constraints.placed):
             draw = abs(draw)
         factors |= {slot: unit(draw[:n, np.array(columns[slot[0]])]) for slot, n in rows.items()}

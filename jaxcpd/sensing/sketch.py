@@ -1,7 +1,7 @@
 """Data multiplied by a matrix in each mode."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -164,7 +164,7 @@ def sketch(
     return changed(Sketch(small, {}), matrices=matrices, labels=labels)
 
 
-def per_mode(value: Any, modes: Mapping[str, Any], what: str) -> dict[str, int]:
+def per_mode(value: Any, modes: Collection[str], what: str) -> dict[str, int]:
     """One whole number for all modes, one for each in turn, or a mapping."""
     if isinstance(value, list | tuple) and len(value) == len(modes):
         value = dict(zip(modes, value))

@@ -120,6 +120,6 @@ def leader(objective: Objective, finishes: Sequence[Finish]) -> Finish:
     units, which changes the rounding, does not change the choice.
     """
     least = min(finish.loss for finish in finishes)
-    tie = 1e-10 * abs(least - objective.offset) + 1e-27 * objective.energy
+    tie = 1e-10 * abs(least - objective.offset) + objective.floor
     tied = [finish for finish in finishes if finish.loss <= least + tie]
     return min(tied, key=lambda finish: finish.code != Code.CONVERGED)

@@ -56,7 +56,7 @@ class Refiner:
         self.needless = lossless and self.solvers[0] is solvers[0]
         self.groups = groups(whole)
         self.precisions = {term.name: float(term.precision) for term in whole.terms}
-        self.floor = 1e-27 * float(whole.energy)
+        self.floor = float(whole.floor)
 
     def best(self, finishes: Sequence[Finish]) -> Outcome:
         """Refine the best start, and the distinct optima that could still overtake it."""

@@ -9,6 +9,7 @@ import numpy as np
 from jaxcpd.algebra.arrays import Array, is_traced, namespace
 from jaxcpd.algebra.node import Node, static
 from jaxcpd.data.checks import known
+from jaxcpd.data.dataset import all_modes
 from jaxcpd.model.constraints.base import Constraint
 from jaxcpd.model.constraints.placed import Constraints, Placed
 from jaxcpd.model.couplings.base import Coupling
@@ -29,7 +30,7 @@ class Request(Node):
 
 def parse_constraints(given: Any, modes: Mapping[str, Sequence[str]]) -> list[Request]:
     """`modes` has the modes of each data set."""
-    every = list(dict.fromkeys(mode for own in modes.values() for mode in own))
+    every = all_modes(modes.values())
     if given is None:
         return []
     requests = []
