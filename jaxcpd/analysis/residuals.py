@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcpd.algebra.arrays import Array, squared
+from jaxcpd.algebra.arrays import Array, namespace, squared
 from jaxcpd.algebra.cp import CP, absorb, expand
 from jaxcpd.algebra.products import gram, project
 from jaxcpd.data.blocks import Index, reduce_blocks
@@ -27,10 +27,10 @@ def profile(values: Array, model: CP, axis: int) -> Profile:
     others = tuple(k for k in range(len(model.factors)) if k != axis)
 
     def kernel(block: Array, index: Index) -> list[Array]:
-        errors = squared(_residual(block, index, absorb(model)))
+        errors, xp = squared(_residual(block, index, absorb(model))), namespace(block)
         return [
-            np.nansum(errors, others, keepdims=True),
-            (~np.isnan(errors)).sum(others, keepdims=True),
+            xp.nansum(errors, others, keepdims=True),
+            (~xp.isnan(errors)).sum(others, keepdims=True),
         ]
 
     return Profile(*(total.ravel() for total in reduce_blocks(values, kernel, [[axis], [axis]])))
@@ -66,8 +66,9 @@ def core_consistency(values: Array, model: CP, limit: float = np.inf) -> float:
     inverses = [np.linalg.pinv(np.nan_to_num(f) * sizes).conj().T for f in model.factors]
 
     def kernel(block: Array, index: Index) -> list[Array]:
-        residual = np.nan_to_num(_residual(block, index, absorb(model)))
-        residual = residual / np.maximum(np.abs(residual) / limit, 1)
+        xp = namespace(block)
+        residual = xp.nan_to_num(_residual(block, index, absorb(model)))
+        residual = residual / xp.maximum(xp.abs(residual) / limit, 1)
         return [project(residual, [inverse[rows] for inverse, rows in zip(inverses, index)])]
 
     if isinstance(values, Entries) and limit == np.inf:
@@ -91,5 +92,6 @@ def leverage(factor: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(factor).all(axis=1), np.nan, found)
 
 
-def _residual(block: Array, index: Index, factors: Sequence[np.ndarray]) -> np.ndarray:
-    return np.asarray(block) - expand([factor[rows] for factor, rows in zip(factors, index)])
+def _residual(block: Array, index: Index, factors: Sequence[np.ndarray]) -> Array:
+    xp = namespace(block)
+    return block - expand([xp.asarray(factor[rows]) for factor, rows in zip(factors, index)])

@@ -15,6 +15,7 @@ from jaxcpd.data.align import align, placed
 from jaxcpd.data.checks import known, listed
 from jaxcpd.data.dataset import Data, all_modes
 from jaxcpd.data.gather import gather, named_sets
+from jaxcpd.data.stored import in_memory
 from jaxcpd.model.couplings.columns import count
 
 if TYPE_CHECKING:
@@ -32,7 +33,9 @@ def as_fitted(result: "Result", data: Any, new: str | None = None) -> dict[str, 
         order = list(range(len(own.modes)))
         if sorted(own.modes) == sorted(modes) and own.modes != modes:
             order = [own.modes.index(mode) for mode in modes]
-            values = np.transpose(values[...], order)
+            values = (values if hasattr(values, "transpose") else in_memory(values)).transpose(
+                order
+            )
         elif own.modes != modes and not (unnamed and len(own.modes) == len(modes)):
             raise ValueError(
                 f"Data set {name!r} has modes {own.modes}, but was fitted with {modes}."
@@ -135,7 +138,7 @@ def _noise(result: "Result", name: str, squares: float, entries: int) -> float:
 
 
 def _mask(data: Data) -> np.ndarray:
-    return ~np.isnan(np.asarray(data.values[...]))
+    return ~np.isnan(np.asarray(in_memory(data.values)))
 
 
 def cramer_rao(data: Any, models: Mapping[str, CP]) -> dict[str, CP]:
@@ -196,7 +199,7 @@ def transform(result: "Result", data: Any, mode: str | None) -> np.ndarray:
                 f"New scores are by least squares, not by the loss of {name!r}. Pass it without "
                 "one, with any outliers set to NaN."
             )
-        values = np.asarray(own.values[...], double(own.values.dtype))
+        values = np.asarray(in_memory(own.values), double(own.values.dtype))
         if np.isinf(values).any():
             raise ValueError(f"Data set {name!r} has an infinite entry.")
         precision = result.weight[name] / result.sigma[name] ** 2

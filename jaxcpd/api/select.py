@@ -16,6 +16,7 @@ from jaxcpd.data.checks import whole
 from jaxcpd.data.dataset import Data
 from jaxcpd.data.gather import gather
 from jaxcpd.data.losses import OwnLoss
+from jaxcpd.data.stored import in_memory
 from jaxcpd.model.problem import Problem
 from jaxcpd.solvers.als import ALS
 
@@ -117,7 +118,7 @@ def _held_out(result: Result, data: Mapping[str, Data], options: dict[str, Any])
     """Squared errors over sigma^2 on the same hidden entries at every rank."""
     rng, kept, hidden = np.random.default_rng(options.get("seed", 0)), {}, {}
     for name, own in as_fitted(result, data).items():
-        values = np.array(own.values[...], double(own.values.dtype))
+        values = np.array(in_memory(own.values), double(own.values.dtype))
         where = (rng.random(values.shape) < _HELD_OUT) & ~np.isnan(values)
         hidden[name], values[where] = (where, values[where]), np.nan
         kept[name] = changed(own, values=values)

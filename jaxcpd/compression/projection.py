@@ -67,8 +67,7 @@ def _stream(
         return [xp.vdot(block, block).real if measure else 0.0, *parts]
 
     kept = [(), *([(axis, *whole) for axis in axes] or [tuple(whole)])]
-    with np.errstate(all="ignore"):
-        energy, *parts = reduce_blocks(values, kernel, kept)
+    energy, *parts = reduce_blocks(values, kernel, kept)
     return parts, np.sqrt(energy)
 
 

@@ -1,12 +1,17 @@
 """Line up shared modes by their labels."""
 
 import copy
+import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from jaxcpd.data.checks import listed
+from jaxcpd.algebra.arrays import Array
+from jaxcpd.data.checks import fits_in_memory, listed
 from jaxcpd.data.dataset import Data
+from jaxcpd.data.entries import Entries
+from jaxcpd.data.reordered import Reordered
+from jaxcpd.data.stored import in_memory, mapping_of
 
 Labels = dict[tuple[str, str], np.ndarray]
 """The labels of each (data set, mode) that has any."""
@@ -73,8 +78,14 @@ def _union(
     return common.to_numpy(), moved
 
 
-def placed(values: np.ndarray, axis: int, position: np.ndarray, length: int) -> np.ndarray:
+def placed(values: Array, axis: int, position: np.ndarray, length: int) -> Array:
+    """The values with index k of an axis at `position[k]`, and NaN where nothing goes."""
+    held = isinstance(values, Entries | np.ndarray) and mapping_of(values) is None
+    if length == values.shape[axis] == len(set(position.tolist())) and not held:
+        return Reordered(values, axis, position)
     shape = [length if k == axis else n for k, n in enumerate(values.shape)]
+    remedy = "Select the labels that all data sets have."
+    fits_in_memory(16 * math.prod(shape), "A data set with gaps for the labels it lacks", remedy)
     placed = np.full(shape, np.nan, np.result_type(values.dtype, np.float32))
-    placed[(slice(None),) * axis + (position,)] = values
+    placed[(slice(None),) * axis + (position,)] = in_memory(values)
     return placed

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+import mmap
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 import jax
@@ -10,51 +11,80 @@ import numpy as np
 
 from jaxcpd.algebra.arrays import Array, double
 from jaxcpd.data import progress
+from jaxcpd.data.stored import mapping_of, unmasked
 
-Index: TypeAlias = tuple[slice, ...]
+Index: TypeAlias = tuple[slice | np.ndarray, ...]
+"""For each axis, the rows of a factor that a block covers."""
+
+Kernel: TypeAlias = Callable[[Array, Index], Sequence[Array]]
+Kept: TypeAlias = Sequence[Sequence[int]]
 
 HOST_BLOCK = 2**19
-"""Entries in a block on the host: small enough to stay in cache for a second product."""
+"""Entries in a block in memory: small enough to stay in cache for a second product."""
 
+STORED_BLOCK = 2**22
 DEVICE_BLOCK = 2**26
 
 
-def reduce_blocks(
-    values: Array, kernel: Callable[[Array, Index], Sequence[Array]], kept: Sequence[Sequence[int]]
-) -> list[np.ndarray]:
+def reduce_blocks(values: Array, kernel: Kernel, kept: Kept) -> list[np.ndarray]:
     """Add up `kernel(block, index)` over the blocks of an array, reading each entry once.
 
     The kernel gets blocks in double precision, and returns a list of arrays. Result k is summed
     over blocks, except along the axes `kept[k]`, where each block's part goes to the block's own
-    position. An array on an accelerator stays there, and only the results come to the host.
+    position. The kernel runs where the array is, be that an accelerator or Dask's workers, and only
+    the results come back. An array with a `reduce_blocks` method makes the pass itself.
     """
-    totals: list[np.ndarray] = []
-    for block, index in blocks(values):
-        for k, (part, axes) in enumerate(zip(kernel(block, index), kept)):
-            part = np.asarray(part)
-            if k == len(totals):
-                shape = [values.shape[a] if a in axes else n for a, n in enumerate(part.shape)]
-                totals.append(np.zeros(shape, double(part.dtype)))
-            totals[k][tuple(index[a] if a in axes else slice(None) for a in range(part.ndim))] += (
-                part
-            )
-    return totals
+    if hasattr(values, "reduce_blocks"):
+        return values.reduce_blocks(kernel, kept)
+    if hasattr(values, "to_delayed"):
+        from jaxcpd.data.workers import reduce_on_workers  # Dask is optional.
+
+        return reduce_on_workers(values, kernel, kept)
+    # Callers look in the totals for values that are not finite.
+    with np.errstate(all="ignore"), jax.enable_x64(True):
+        parts = (
+            (k, index, part)
+            for block, index in _blocks(values)
+            for k, part in enumerate(kernel(block, index))
+        )
+        return added(values.shape, kept, parts)
 
 
-def blocks(values: Array) -> Iterator[tuple[Array, Index]]:
+def added(
+    shape: Sequence[int], kept: Kept, parts: Iterable[tuple[int, Index, Array]]
+) -> list[np.ndarray]:
+    """The results, from parts given as (the result's number, the block's position, the part)."""
+    totals: dict[int, np.ndarray] = {}
+    for k, index, part in parts:
+        part, axes = np.asarray(part), kept[k]
+        if k not in totals:
+            full = [shape[a] if a in axes else n for a, n in enumerate(part.shape)]
+            totals[k] = np.zeros(full, double(part.dtype))
+        totals[k][tuple(index[a] if a in axes else slice(None) for a in range(part.ndim))] += part
+    return [totals[k] for k in range(len(kept))]
+
+
+def _blocks(values: Array) -> Iterator[tuple[Array, Index]]:
     """Each block in double precision, with its position."""
     on_device = _on_accelerator(values)
     if isinstance(values, jax.Array) and not on_device:
         values = np.asarray(values)
-    shape = _block_shape(values, DEVICE_BLOCK if on_device else HOST_BLOCK)
-    cuts = [[slice(i, i + n) for i in range(0, total, n)] for total, n in zip(values.shape, shape)]
-    count, dtype = math.prod(map(len, cuts)), double(values.dtype)
+    size = HOST_BLOCK if isinstance(values, np.ndarray) else STORED_BLOCK
+    shape = _block_shape(values, DEVICE_BLOCK if on_device else size)
+    cuts = [
+        [slice(i, min(i + n, total)) for i in range(0, total, n)]
+        for total, n in zip(values.shape, shape)
+    ]
+    count, dtype, mapping = math.prod(map(len, cuts)), double(values.dtype), mapping_of(values)
     for number, index in enumerate(itertools.product(*cuts)):
         progress.report("reading the data", number / count)
         if on_device:
-            yield values[index].astype(jax.dtypes.canonicalize_dtype(dtype)), index
+            yield values[index].astype(dtype), index
         else:
-            yield np.ascontiguousarray(values[index], dtype), index
+            yield np.ascontiguousarray(unmasked(values[index]), dtype), index
+        if mapping is not None and number % 16 == 15 and hasattr(mmap, "MADV_DONTNEED"):
+            # Pages that were read count against the process until it lets them go.
+            mapping.madvise(mmap.MADV_DONTNEED)
 
 
 def _on_accelerator(values: Array) -> bool:
@@ -63,8 +93,7 @@ def _on_accelerator(values: Array) -> bool:
 
 def _block_shape(values: Array, entries: int) -> list[int]:
     """Whole storage chunks, grown first along the axes whose entries lie closest together."""
-    chunks = getattr(values, "chunksize", None) or getattr(values, "chunks", None)
-    shape = list(chunks or [1] * len(values.shape))
+    shape = list(getattr(values, "chunks", None) or [1] * len(values.shape))
     strides = getattr(values, "strides", None) or range(len(shape), 0, -1)
     for axis in sorted(range(len(shape)), key=lambda axis: abs(strides[axis])):
         shape[axis] = min(values.shape[axis], shape[axis] * max(1, entries // math.prod(shape)))

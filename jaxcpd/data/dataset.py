@@ -9,6 +9,7 @@ import numpy as np
 from jaxcpd.algebra.arrays import Array
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.losses import as_loss
+from jaxcpd.data.stored import behind, unmasked
 
 
 class Data:
@@ -47,7 +48,7 @@ class Data:
                 if dim in values.indexes
             }
             modes = values.dims if modes is None else modes
-            values = values.data
+            values = behind(values)
         if absent not in ("zero", "missing"):
             raise ValueError(f"absent must be 'zero' or 'missing', not {absent!r}.")
         self.values = as_array(values, absent == "missing")
@@ -78,8 +79,7 @@ def as_array(values: Any, absent_is_missing: bool = False) -> Array:
     """Something with a shape, a dtype and slicing, where NaN marks the missing entries."""
     if hasattr(values, "nnz"):
         return Entries.of(values, absent_is_missing)
-    if np.ma.is_masked(values):
-        return np.where(values.mask, np.nan, values.data)
+    values = unmasked(values)
     sliceable = hasattr(values, "shape") and isinstance(getattr(values, "dtype", None), np.dtype)
     return values if sliceable and not isinstance(values, np.ndarray) else np.asarray(values)
 

@@ -56,6 +56,11 @@ def _check(name: str, data: Data) -> None:
             "Give one name for each axis."
         )
     for mode, length in zip(data.modes, shape):
+        if np.isnan(length):
+            raise ValueError(
+                f"{what} has chunks of unknown size in mode {mode!r}. Call its "
+                "compute_chunk_sizes() first."
+            )
         if length == 0:
             raise ValueError(f"{what} is empty: mode {mode!r} has length 0.")
         if length != (first := shape[data.modes.index(mode)]):

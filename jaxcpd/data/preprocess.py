@@ -10,6 +10,7 @@ from jaxcpd.algebra.arrays import squared
 from jaxcpd.data.checks import known
 from jaxcpd.data.dataset import Data, all_modes
 from jaxcpd.data.gather import named_sets
+from jaxcpd.data.stored import in_memory
 
 
 def center(data: Any, mode: str) -> Any:
@@ -64,7 +65,7 @@ def _each(
 
 
 def _floats(data: Data) -> np.ndarray:
-    values = np.asarray(data.values[...])
+    values = np.asarray(in_memory(data.values))
     return values if values.dtype.kind in "fc" else values.astype(float)
 
 

@@ -29,6 +29,16 @@ def showing(wanted: bool | None) -> Iterator[None]:
             _bar.reset(token)
 
 
+@contextlib.contextmanager
+def hidden() -> Iterator[None]:
+    """Drop the reports of a part of some larger work that makes its own."""
+    token = _bar.set(None)
+    try:
+        yield
+    finally:
+        _bar.reset(token)
+
+
 def report(activity: str, share: float) -> None:
     """Say what is going on, and what share of it is done."""
     bar = _bar.get()

@@ -21,7 +21,7 @@ from jaxcpd.compression.noise import (
 from jaxcpd.compression.overlap import Span
 from jaxcpd.compression.projection import Projection
 from jaxcpd.compression.survey import SPARE, Survey, first_look, survey
-from jaxcpd.data.blocks import blocks
+from jaxcpd.data.blocks import Index, reduce_blocks
 from jaxcpd.data.checks import fits_in_memory
 from jaxcpd.data.dataset import Data
 from jaxcpd.data.entries import Entries
@@ -194,27 +194,30 @@ def _infinite(name: str, position: list[int]) -> ValueError:
     )
 
 
-def _check_range(name: str, peak: float) -> None:
-    if peak == 0:
+def _check_range(name: str, size: float) -> None:
+    if size == 0:
         raise ValueError(f"Data set {name!r} is all zero, so it has no components. Leave it out.")
-    if not 1 / _RANGE < peak < _RANGE:
+    if not 1 / _RANGE < size < _RANGE:
         raise ValueError(
-            f"The entries of data set {name!r} are too large or too small to square (the largest "
-            f"is {peak:.3g}). Rescale it; that changes no factor."
+            f"The entries of data set {name!r} are too large or too small to square (their size "
+            f"is about {size:.3g}). Rescale it; that changes no factor."
         )
 
 
 def _has_gaps(name: str, values: Array) -> bool:
     """Look into a data set whose norm is not an ordinary number, and refuse it if it is unfit."""
-    peak, gaps = 0.0, 0
-    for block, index in blocks(values):
+    shape = tuple(values.shape)
+
+    def kernel(block: Array, index: Index) -> list[Array]:
         xp = namespace(block)
         if xp.isinf(block).any():
             offsets = np.argwhere(np.isinf(block))[0]
-            raise _infinite(name, [int(rows.start + k) for rows, k in zip(index, offsets)])
-        gaps += int(xp.isnan(block).sum())
-        peak = max(peak, float(xp.abs(xp.nan_to_num(block)).max()))
-    if gaps == math.prod(values.shape):
+            rows = (np.arange(n)[own] for n, own in zip(shape, index))
+            raise _infinite(name, [int(own[k]) for own, k in zip(rows, offsets)])
+        return [xp.isnan(block).sum(), (xp.abs(xp.nan_to_num(block)) / math.prod(shape)).sum()]
+
+    gaps, size = reduce_blocks(values, kernel, [(), ()])
+    if gaps == math.prod(shape):
         raise ValueError(f"Data set {name!r} has only missing entries. Leave it out.")
-    _check_range(name, peak)
-    return gaps > 0
+    _check_range(name, float(size))
+    return bool(gaps)

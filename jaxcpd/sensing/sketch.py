@@ -4,7 +4,6 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxcpd.algebra.arrays import Array
@@ -16,6 +15,8 @@ from jaxcpd.data.checks import finite_matrix, fits_in_memory, known, whole
 from jaxcpd.data.dataset import Data, as_array, is_xarray
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.gather import gather
+from jaxcpd.data.progress import showing
+from jaxcpd.data.stored import behind, in_memory
 from jaxcpd.sensing.theory import practical_size
 
 
@@ -40,7 +41,7 @@ class Sketch:
         }
         self.labels = Labels()
         for name, own in self.data.items():
-            self.data[name] = changed(own, values=np.asarray(own.values[...]))
+            self.data[name] = changed(own, values=np.asarray(in_memory(own.values)))
             if own.loss is not None or not np.isfinite(self.data[name].values).all():
                 raise ValueError(f"The measurements of {name!r} must be finite, and have no loss.")
         for mode, size in _lengths(self.data).items():
@@ -114,7 +115,7 @@ class Sketch:
                 raise ValueError(
                     f"The new labels of mode {mode!r} are not the sketch's, from `at` on."
                 )
-        return array.transpose(*modes).data
+        return behind(array.transpose(*modes))
 
     def _layout(self) -> tuple[dict, ...]:
         sets = {name: (d.modes, tuple(d.values.shape)) for name, d in self.data.items()}
@@ -130,7 +131,13 @@ class Sketch:
 
 
 def sketch(
-    data: Any, size: Any = None, seed: int = 0, *, rank: int | None = None, sparsity: Any = None
+    data: Any,
+    size: Any = None,
+    seed: int = 0,
+    *,
+    rank: int | None = None,
+    sparsity: Any = None,
+    progress: bool | None = None,
 ) -> Sketch:
     """Multiply each mode by a random matrix, in one pass over the data.
 
@@ -142,6 +149,7 @@ def sketch(
         size: One size for all modes, or a mapping from mode to size. A mode that is not listed, or
             is no longer than its size, is left unprojected, and need not be sparse.
         rank, sparsity: Given in place of `size`, they choose sizes that work in practice.
+        progress: As in `fit`.
     """
     sets, labels = align(gather(data), lambda name, mode: True)
     lengths, seed = _lengths(sets), whole(seed, "seed", least=0)
@@ -159,7 +167,8 @@ def sketch(
     for name, own in sets.items():
         if own.loss is not None:
             raise ValueError(f"Data set {name!r} has its own loss, which projection does not keep.")
-        values = _projected(name, own.values, [matrices.get(mode) for mode in own.modes])
+        with showing(progress):
+            values = _projected(name, own.values, [matrices.get(mode) for mode in own.modes])
         small[name] = Data(values, own.modes, sigma=own.sigma, weight=own.weight)
     return changed(Sketch(small, {}), matrices=matrices, labels=labels)
 
@@ -200,7 +209,7 @@ def _projected(name: str, values: Array, matrices: Sequence[np.ndarray | None]) 
         return [project(block, rows)]
 
     kept = [axis for axis, matrix in enumerate(matrices) if matrix is None]
-    with np.errstate(invalid="ignore"), jax.enable_x64(True):
+    with np.errstate(invalid="ignore"):
         sparse = isinstance(values, Entries)
         small = values.project(matrices) if sparse else reduce_blocks(values, kernel, [kept])[0]
     if (sparse and values.missing) or not np.isfinite(small).all():

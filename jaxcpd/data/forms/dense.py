@@ -13,6 +13,7 @@ from jaxcpd.algebra.products import mttkrp
 from jaxcpd.algebra.solves import Quadratic
 from jaxcpd.data.blocks import Index, reduce_blocks
 from jaxcpd.data.forms.base import Form, Outline
+from jaxcpd.data.stored import in_memory
 
 
 class Dense(Form):
@@ -33,7 +34,7 @@ class Dense(Form):
         return Quadratic(self.gram(factors, axis), target)
 
     def outline(self, rank: int) -> Outline:
-        tensor = np.ascontiguousarray(self.values[...], double(self.values.dtype))
+        tensor = np.ascontiguousarray(in_memory(self.values), double(self.values.dtype))
         return Outline(tensor / float(self.scale), None, (None,) * tensor.ndim)
 
     def work(self, rank: int) -> int:
@@ -44,15 +45,16 @@ class Dense(Form):
             return self
         dtype = np.dtype(self.values.dtype)
         dtype = dtype.newbyteorder("=") if dtype.char in "fdFD" else double(dtype)
-        return Dense(self.scale, np.asarray(self.values[...], dtype))
+        return Dense(self.scale, np.asarray(in_memory(self.values), dtype))
 
     def streamed_error(self, factors: Sequence[np.ndarray]) -> float:
         """`error` from one pass over the blocks, with no copy of the whole."""
+        scale = self.scale
 
         def kernel(block: Array, index: Index) -> list[Array]:
             xp = namespace(block)
             model = expand([xp.asarray(factor[rows]) for factor, rows in zip(factors, index)])
-            return [squared(model - block / self.scale).sum()]
+            return [squared(model - block / scale).sum()]
 
         return float(reduce_blocks(self.values, kernel, [()])[0])
 

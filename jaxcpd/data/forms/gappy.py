@@ -12,6 +12,7 @@ from jaxcpd.algebra.products import mttkrp, row_grams
 from jaxcpd.algebra.solves import Quadratic
 from jaxcpd.algebra.trees import linearise
 from jaxcpd.data.forms.base import Form, Outline
+from jaxcpd.data.stored import in_memory
 
 
 class Gappy(Form):
@@ -27,7 +28,7 @@ class Gappy(Form):
     def of(cls, values: Array) -> "Gappy":
         """From an array with NaN where entries are missing."""
         xp = namespace(values)
-        values = xp.asarray(values[...])
+        values = xp.asarray(in_memory(values))
         values = values.astype(
             xp.result_type(values.dtype, "f4" if values.dtype.kind in "fc" else float)
         )

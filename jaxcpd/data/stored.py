@@ -1,0 +1,60 @@
+"""Arrays that rest in a file, and are read a slice at a time."""
+
+import math
+import mmap
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcpd.algebra.arrays import Array
+from jaxcpd.data.checks import fits_in_memory
+
+_WORTH_LOADING = 2**22
+"""Up to this many entries, a variable of a file is read once rather than at every pass."""
+
+
+class Variable:
+    """An xarray variable that has not been loaded, with slices that are NumPy arrays."""
+
+    def __init__(self, variable: Any) -> None:
+        self.variable, self.shape, self.dtype = variable, variable.shape, variable.dtype
+        chunks = variable.encoding.get("preferred_chunks", {})
+        self.chunks = tuple(int(np.max(chunks.get(dim, 1))) for dim in variable.dims)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        return self.variable[index].values
+
+
+def behind(array: Any) -> Array:
+    """What holds the values of a `DataArray`. Its `data` would load a whole file."""
+    variable = array.variable
+    if variable.size <= _WORTH_LOADING or variable._in_memory:
+        return variable.data
+    corner = variable[(slice(1),) * variable.ndim].data
+    return Variable(variable) if isinstance(corner, np.ndarray) else variable.data
+
+
+def unmasked(values: Array) -> Array:
+    """NaN in place of masked entries."""
+    masked = isinstance(values, np.ma.MaskedArray) and values.mask.any()
+    return np.where(values.mask, np.nan, values.data) if masked else values
+
+
+def in_memory(values: Array) -> Array:
+    """All the values as a NumPy array, or as the JAX array that they are."""
+    if isinstance(values, np.ndarray | jax.Array):
+        return values
+    size = math.prod(values.shape) * values.dtype.itemsize
+    fits_in_memory(size, "A copy of a whole data set", "Work on a part of it.")
+    whole = values[tuple(slice(0, length) for length in values.shape)]
+    return np.asarray(unmasked(np.asanyarray(whole)))
+
+
+def mapping_of(values: Array) -> mmap.mmap | None:
+    """The file behind a memory map, unless the map has private changes that only it holds."""
+    while isinstance(values, np.ndarray):
+        if isinstance(values, np.memmap) and isinstance(values.base, mmap.mmap):
+            return None if values.mode == "c" else values.base
+        values = values.base
+    return None

@@ -1,0 +1,71 @@
+"""The reduction over blocks as a Dask graph, run by whichever scheduler the user has set."""
+
+import itertools
+import math
+
+import dask
+import numpy as np
+from dask.callbacks import Callback
+
+from jaxcpd.algebra.arrays import Array
+from jaxcpd.data import progress
+from jaxcpd.data.blocks import Index, Kept, Kernel, added, reduce_blocks
+from jaxcpd.data.stored import unmasked
+
+_FAN_IN = 8
+
+Parts = dict[tuple[int, tuple[int, ...]], np.ndarray]
+"""Partial sums, by the result's number and the place where they begin along its kept axes."""
+
+
+def reduce_on_workers(values: Array, kernel: Kernel, kept: Kept) -> list[np.ndarray]:
+    """Each chunk is reduced where it is read, and the thin results are added up in a tree."""
+    shared = dask.delayed((kernel, kept), traverse=False)
+    corners = itertools.product(*(np.cumsum([0, *sizes[:-1]]).tolist() for sizes in values.chunks))
+    level = [
+        dask.delayed(_reduce_chunk)(chunk, corner, shared)
+        for chunk, corner in zip(values.to_delayed().ravel(), corners)
+    ]
+    while len(level) > 1:
+        groups = (level[k : k + _FAN_IN] for k in range(0, len(level), _FAN_IN))
+        level = [dask.delayed(_merge)(*group) for group in groups]
+
+    def report(key: object, result: object, graph: object, state: dict, worker: object) -> None:
+        left = len(state["ready"]) + len(state["waiting"]) + len(state["running"])
+        progress.report("reading the data", 1 - left / (left + len(state["finished"])))
+
+    progress.report("reading the data", 0)
+    with Callback(posttask=report):
+        parts: Parts = level[0].compute()
+    return added(
+        values.shape,
+        kept,
+        (
+            (k, tuple(slice(first, first + n) for first, n in zip(corner, part.shape)), part)
+            for (k, corner), part in parts.items()
+        ),
+    )
+
+
+def _reduce_chunk(chunk: Array, corner: tuple[int, ...], shared: tuple[Kernel, Kept]) -> Parts:
+    kernel, kept = shared
+    if not math.prod(chunk.shape):
+        return {}
+
+    def shifted(block: Array, index: Index) -> list[Array]:
+        rows = (np.arange(n)[own] + first for n, own, first in zip(chunk.shape, index, corner))
+        return list(kernel(block, tuple(rows)))
+
+    with progress.hidden():
+        totals = reduce_blocks(unmasked(chunk), shifted, kept)
+    return {
+        (k, tuple(first * (axis in kept[k]) for axis, first in enumerate(corner))): total
+        for k, total in enumerate(totals)
+    }
+
+
+def _merge(*many: Parts) -> Parts:
+    merged: Parts = {}
+    for key, part in itertools.chain.from_iterable(parts.items() for parts in many):
+        merged[key] = merged[key] + part if key in merged else part
+    return merged
