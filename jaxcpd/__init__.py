@@ -37,6 +37,7 @@ from jaxcpd.model.problem import Problem
 from jaxcpd.sensing.sketch import Sketch, sketch
 from jaxcpd.sensing.theory import identifiability
 from jaxcpd.solvers.als import ALS
+from jaxcpd.solvers.consensus import Consensus
 from jaxcpd.solvers.gauss_newton import GaussNewton
 from jaxcpd.solvers.lbfgs import LBFGS
 from jaxcpd.solvers.optax import Optax
@@ -46,6 +47,7 @@ __all__ = [
     "ALS",
     "CP",
     "LBFGS",
+    "Consensus",
     "Constraint",
     "Coupling",
     "Custom",

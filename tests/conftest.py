@@ -15,6 +15,8 @@ os.environ.setdefault("XLA_FLAGS", flags)
 import jax  # noqa: E402
 import pytest  # noqa: E402
 
+jax.config.update("jax_num_cpu_devices", 4)
+
 
 @pytest.fixture
 def x64():

@@ -98,3 +98,14 @@ def assert_same_factors(a, b, atol=1e-6):
     for name in a:
         for x, y in zip(a[name].factors, b[name].factors):
             np.testing.assert_allclose(x, y, atol=atol)
+
+
+def many_sites(count, snr=10):
+    """Tensors of rank 2, each noisier than the last, that share mode s."""
+    rng = np.random.default_rng(0)
+    shared, data, truth, sigmas = normal(rng, (15, 2)), {}, {}, {}
+    for k, name in enumerate(f"site{k}" for k in range(count)):
+        truth[name] = cpd.CP(np.ones(2), [shared, normal(rng, (12 + k, 2)), normal(rng, (13, 2))])
+        values, sigmas[name] = noisy(rng, truth[name].factors, snr - k / 2)
+        data[name] = cpd.Data(values, ("s", f"row{k}", f"column{k}"))
+    return data, truth, sigmas

@@ -107,3 +107,10 @@ def test_a_thousand_starts(run):
     starts = run("examples/thousand_starts.py")["result"].starts
     assert starts.unique and 1 < starts.optimum.max() < 100
     assert (starts.optimum == 0).sum() == (starts.at_best & (starts.status == "converged")).sum()
+
+
+@pytest.mark.long
+def test_consensus(run):
+    for gaps in run("examples/consensus.py")["gaps"].values():
+        assert gaps[0] > 1e-3 and gaps[-1] < 1e-6
+    assert Path("output/consensus.png").exists()

@@ -35,3 +35,11 @@ def expand(factors: Sequence[Array]) -> Array:
     shape = [len(factor) for factor in factors]
     split = min(range(1, len(shape)), key=lambda k: math.prod(shape[:k]) + math.prod(shape[k:]))
     return (khatri_rao(factors[:split]) @ khatri_rao(factors[split:]).T).reshape(shape)
+
+
+def parameters(lengths: Sequence[float], rank: int) -> float:
+    """The free numbers in a model: less a scale for each column, or for a matrix a rotation."""
+    if len(lengths) > 2:
+        return rank * (sum(lengths) - len(lengths) + 1)
+    most = min(rank, *lengths)
+    return most * (sum(lengths) - most)

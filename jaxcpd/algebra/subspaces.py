@@ -1,7 +1,7 @@
 """Orthonormal bases of thin matrices. They carry no gradient."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -35,6 +35,22 @@ def leading(matrices: Sequence[Array], size: int) -> tuple[Array, Array]:
         matrix = xp.pad(matrix, ((0, 0), (0, size - columns)))
     left, values = one_at_a_time(lambda m: xp.linalg.svd(m, full_matrices=False)[:2], matrix)
     return left[:, :size], values[:size]
+
+
+def leading_of_sum(
+    matrices: Sequence[np.ndarray], size: int, total: Callable[[Array], Array]
+) -> np.ndarray:
+    """The vectors of `leading`, where `total` adds the products that others' matrices give."""
+
+    def image(left: np.ndarray) -> np.ndarray:
+        return total(sum(matrix @ hermitian(hermitian(left) @ matrix) for matrix in matrices))
+
+    rows = len(matrices[0])
+    left = orthonormal(image(orthonormal(image(probe(rows, min(rows, size + _SPARE))))))
+    product = image(left)
+    squares, vectors = np.linalg.eigh(hermitian(left) @ product)
+    balanced = product @ vectors / np.sqrt(np.maximum(squares, 1e-14 * squares[-1]))
+    return np.linalg.svd(balanced, full_matrices=False)[0][:, :size]
 
 
 @functools.lru_cache(maxsize=8)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxcpd.algebra.arrays import Tree, column_norms, phase, squared, unit
 from jaxcpd.algebra.cp import CP, normalise
 from jaxcpd.algebra.subspaces import lift
+from jaxcpd.data import sites
 from jaxcpd.model.couplings import columns as cols
 from jaxcpd.model.links import interchangeable, links
 from jaxcpd.model.mode import Mode
@@ -85,7 +86,8 @@ def _sorted(objective: Objective, solution: Solution) -> Solution:
     }
     orders = {name: np.arange(len(share)) for name, share in shares.items()}
     for places in interchangeable(objective, objective.modes):
-        ranked = sorted(places, key=lambda link: -sum(shares[n][k] for n, k in link.items()))
+        sizes = np.array([sum(shares[n][k] for n, k in link.items()) for link in places])
+        ranked = [places[k] for k in np.argsort(-sites.total(sizes), kind="stable")]
         for place, link in zip(places, ranked):
             for name in link:
                 orders[name][place[name]] = link[name]

@@ -6,15 +6,18 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from jaxcpd.algebra.arrays import double
 from jaxcpd.algebra.cp import CP
 from jaxcpd.algebra.node import changed
 from jaxcpd.api.conclude import conclude
 from jaxcpd.api.given import given_models, given_params
+from jaxcpd.api.processes import check_same_work, check_shareable, own_part
 from jaxcpd.api.result import Result
 from jaxcpd.api.starts import StartTable
 from jaxcpd.compression.joint import Joint
+from jaxcpd.data import sites
 from jaxcpd.data.checks import fits_in_memory, listed, whole
 from jaxcpd.data.progress import showing
 from jaxcpd.model.couplings.base import Coupling
@@ -49,6 +52,7 @@ def fit(
     seed: int = 0,
     init: Any = "auto",
     progress: bool | None = None,
+    mesh: Mesh | None = None,
 ) -> Result:
     """Fit a CP model to each data set, coupled through the modes that have the same name.
 
@@ -77,6 +81,8 @@ def fit(
             mapping from name to `CP`, is the first start.
         progress: Show a bar at once (True), never (False), or after a second on a terminal or in a
             notebook (None).
+        mesh: Devices to spread the data sets, or else the starts, over. If they belong to several
+            processes, each passes only its own data sets, and gets only their models.
     """
     model = {
         "couplings": couplings,
@@ -84,15 +90,22 @@ def fit(
         "penalties": penalties,
         "tie_weights": tie_weights,
     }
-    _check_options(compression, init)
-    starts = None if starts is None else whole(starts, "starts")
-    seed = whole(seed, "seed", least=0)
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"), showing(progress):
+    with (
+        sites.using(mesh),
+        jax.enable_x64(True),
+        jax.default_matmul_precision("highest"),
+        showing(progress),
+    ):
+        _check_options(compression, init)
+        starts = None if starts is None else whole(starts, "starts")
+        seed = whole(seed, "seed", least=0)
+        check_shareable(data, init)
         problem = _problem(data, rank, model)
-        choose(problem.objective, solver)
+        check_same_work(problem, choose(problem.objective, solver), compression, init, starts, seed)
         result = _run(problem, solver, compression, init, starts, seed)
         if revised := _revised_sigmas(problem, result):
             result = _run(problem.replace(sigma=revised), solver, compression, init, starts, seed)
+        result = own_part(result)
     for note in result.notes:
         warnings.warn(note, FitWarning, stacklevel=2)
     return result

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxcpd.algebra.arrays import Tree
 from jaxcpd.algebra.cp import CP
+from jaxcpd.data import sites
 from jaxcpd.data.align import Labels
 from jaxcpd.data.checks import listed
 from jaxcpd.model.constraints.nonnegative import NonNegative
@@ -90,6 +91,7 @@ def on_dead(objective: Objective, models: Mapping[str, CP]) -> list[str]:
     dead = {
         term.name: np.flatnonzero(abs(models[term.name].weights) < 1e-30 * term.form.scale).tolist()
         for term in objective.terms
+        if sites.has(term.name)
     }
     return [
         f"Components {own} are zero in {name!r}. Check its sign and constraints, or lower its rank."
@@ -103,6 +105,7 @@ def obstacle(
 ) -> str | None:
     """Why the Fisher information would give misleading standard errors, if it would."""
     reasons = {
+        "they need all data sets in one process": sites.several(),
         "the fit is degenerate": degenerate,
         "the fit has not converged": not converged,
         "equally good starts disagree, so the model is not unique": not unique,

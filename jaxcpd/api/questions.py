@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxcpd.algebra.arrays import double
-from jaxcpd.algebra.cp import CP, absorb, expand, normalise
+from jaxcpd.algebra.cp import CP, absorb, expand, normalise, parameters
 from jaxcpd.algebra.node import changed
 from jaxcpd.analysis import errors, residuals
 from jaxcpd.analysis.scores import Evidence, scores
@@ -128,7 +128,7 @@ def _noise(result: "Result", name: str, squares: float, entries: int) -> float:
         mode: len(factor) / sum(mode in own for own in result.modes.values())
         for mode, factor in zip(result.modes[name], factors)
     }
-    free = entries - len(weights) * (sum(lengths.values()) - len(lengths) + 1)
+    free = entries - parameters(list(lengths.values()), len(weights))
     if free < 8:
         return result.sigma[name]
     seen = math.sqrt(squares / free)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxcpd.algebra.arrays import Array, unit
-from jaxcpd.algebra.cp import CP, absorb, normalise
+from jaxcpd.algebra.cp import CP, absorb, normalise, parameters
 from jaxcpd.algebra.node import changed
 from jaxcpd.algebra.products import gram
 from jaxcpd.algebra.subspaces import orthonormal
@@ -136,7 +136,7 @@ def _variances(problem: Problem, result: Result) -> dict[str, np.ndarray]:
         for term in map(problem.objective.term, mode.layout.names):
             weights, factors = result[term.name]
             entries = math.prod(term.form.shape)
-            free = max(entries - len(weights) * (sum(term.form.shape) - len(factors) + 1), 1)
+            free = max(entries - parameters(term.form.shape, len(weights)), 1)
             noise = max(1 - result.explained[term.name], 1e-18) / free
             axis = term.axes(mode.name)[0]
             grams = gram(absorb(CP(weights / term.form.scale, factors), axis - 1), skip=axis)

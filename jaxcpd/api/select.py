@@ -1,17 +1,23 @@
 """How many components the data supports."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from jaxcpd.algebra.arrays import double
+from jaxcpd.algebra.cp import CP, parameters
 from jaxcpd.algebra.node import changed
+from jaxcpd.algebra.subspaces import lower
+from jaxcpd.analysis import residuals
 from jaxcpd.api.fit import quiet_fit
 from jaxcpd.api.questions import as_fitted, core_consistency, outlier_limit
 from jaxcpd.api.result import Result
 from jaxcpd.api.summary import table
+from jaxcpd.compression.joint import Joint
+from jaxcpd.data import sites
 from jaxcpd.data.checks import whole
 from jaxcpd.data.dataset import Data
 from jaxcpd.data.gather import gather
@@ -23,6 +29,10 @@ from jaxcpd.solvers.als import ALS
 _HELD_OUT = 0.1
 _CONSISTENT = 95
 _AGREED = 0.95
+_MODEL = ("couplings", "constraints", "penalties", "tie_weights")
+
+_LARGE = 2**22
+"""Entries beyond which complete data is judged without hiding any, and without another pass."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -81,7 +91,9 @@ def select_rank(data: Any, ranks: Iterable[int], **options: Any) -> RankStudy:
     held-out error is within two standard errors of the least among them.
 
     Sigmas are estimated once, at the highest rank. Fits stop at a tolerance of 1e-7 unless a solver
-    is given, so fit the chosen rank again. Hiding entries needs the data in memory.
+    is given, so fit the chosen rank again. The data is compressed once. If it is complete and has
+    over four million entries it is read again only to refine: the held-out error is then the one
+    expected from the residual and the number of parameters, and core consistency is the cores'.
     """
     if not isinstance(ranks, Iterable) or not (
         ranks := sorted({whole(r, "A rank") for r in ranks})
@@ -92,18 +104,23 @@ def select_rank(data: Any, ranks: Iterable[int], **options: Any) -> RankStudy:
         raise ValueError(
             f"select_rank judges by residuals, which the loss of {own[0]!r} may not use."
         )
-    model = {
-        k: options[k]
-        for k in ("couplings", "constraints", "penalties", "tie_weights")
-        if k in options
-    }
-    objective = Problem(sets, ranks[-1], **model).objective
-    sets = {t.name: changed(sets[t.name], sigma=float(t.sigma)) for t in objective.terms}
-    if options.get("solver") is None and ALS().objection(objective) is None:
+    model = {key: options.pop(key) for key in _MODEL if key in options}
+    with sites.using(options.get("mesh")):
+        if sites.several():
+            raise ValueError("select_rank runs in one process. Across several, fit each rank.")
+    problem = Problem(sets, ranks[-1], **model)
+    sets = {t.name: changed(sets[t.name], sigma=float(t.sigma)) for t in problem.objective.terms}
+    if options.get("solver") is None and ALS().objection(problem.objective) is None:
         options["solver"] = ALS(tol=1e-7, max_steps=300)
-    results = {rank: quiet_fit(sets, rank, **options) for rank in ranks}
-    losses = np.array([_held_out(result, sets, options) for result in results.values()])
-    cores = np.array([_consistency(result, sets) for result in results.values()])
+    if options.get("compression", Joint()) is not None:
+        problem = problem.compress()
+    results = {rank: quiet_fit(problem.replace(rank=rank), **options) for rank in ranks}
+    if len(problem.looks) == len(sets) and sum(map(_entries, sets.values())) > _LARGE:
+        losses = np.array([_expected_error(result, problem) for result in results.values()])
+        cores = np.array([_consistency_of_cores(result, problem) for result in results.values()])
+    else:
+        losses = np.array([_held_out(result, sets, options | model) for result in results.values()])
+        cores = np.array([_consistency(result, sets) for result in results.values()])
     agreement = np.array([_agreement(result) for result in results.values()])
     sound = ~np.array([result.degenerate for result in results.values()])
     sound &= np.isnan(cores) | ((cores >= _CONSISTENT) & (agreement >= _AGREED))
@@ -129,6 +146,31 @@ def _held_out(result: Result, data: Mapping[str, Data], options: dict[str, Any])
         for n, (at, x) in hidden.items()
     ]
     return np.nan_to_num(np.concatenate(errors) ** 2)
+
+
+def _entries(data: Data) -> int:
+    return math.prod(data.values.shape)
+
+
+def _expected_error(result: Result, problem: Problem) -> list[float]:
+    """Akaike's final prediction error, over sigma^2."""
+    terms = problem.whole().terms
+    squares = sum((1 - result.explained[t.name]) * t.precision / t.weight for t in terms)
+    entries = sum(math.prod(term.form.shape) for term in terms)
+    fitted = sum(parameters(t.form.shape, len(result.components[t.name])) for t in terms)
+    return [squares / entries * (entries + fitted) / max(entries - fitted, 1)]
+
+
+def _consistency_of_cores(result: Result, problem: Problem) -> float:
+    found = [
+        residuals.core_consistency(
+            look.core * look.scale,
+            CP(result[name].weights, list(map(lower, look.bases, result[name].factors))),
+        )
+        for name, look in problem.looks.items()
+        if look.core.ndim > 2
+    ]
+    return min(found, default=np.nan)
 
 
 def _consistency(result: Result, data: Mapping[str, Data]) -> float:

@@ -12,6 +12,7 @@ from jaxcpd.algebra.subspaces import leading, lower, orthonormal, outside, probe
 from jaxcpd.compression.joint import Group, Pool, Slot
 from jaxcpd.compression.projection import Projection
 from jaxcpd.compression.survey import SPARE
+from jaxcpd.data import sites
 
 
 class Growth(NamedTuple):
@@ -40,9 +41,11 @@ def grow(
         present = looks[name].bases[axis]
         columns = []
         for pool in group.pools:
-            span = pool.span(models)
-            gradient, missed = _gradient(pool, span, looks, precisions, models)
-            if present is not None:
+            span = group.agreed(pool.span(models))
+            pull, curvature, missed = group.total(_slope(pool, span, looks, precisions, models))
+            gradient = _balanced(pull, curvature)
+            # Every process has a shared group's gain, and one of them counts it.
+            if present is not None and not (group.shared and sites.number()):
                 gain += missed + squared(outside(present, gradient)).sum()
             spare = min(pool.rank, SPARE, group.length)
             move = probe(group.length, spare)
@@ -50,24 +53,19 @@ def grow(
                 move = leading([outside(orthonormal(span, gradient), pool.span(earlier))], spare)[0]
             columns += [span, gradient, move]
         size = sum(2 * pool.rank + min(pool.rank, SPARE) for pool in group.pools)
-        bases.update(
-            dict.fromkeys(group.slots, orthonormal(*columns) if size < group.length else None)
-        )
-    return Growth(bases, float(gain))
+        basis = group.agreed(orthonormal(*columns)) if size < group.length else None
+        bases.update(dict.fromkeys(group.slots, basis))
+    return Growth(bases, float(sites.total(gain)))
 
 
-def _gradient(
+def _slope(
     pool: Pool,
     span: np.ndarray,
     looks: Mapping[str, Projection],
     precisions: Mapping[str, float],
     models: Mapping[str, CP],
-) -> tuple[np.ndarray, float]:
-    """The pull of the data on a pool's subspace, and the factors' loss outside the present basis.
-
-    The pull is scaled so that the squared norm of any part of it is the loss that a least-squares
-    step along that part would shed.
-    """
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The data's pull on a pool's subspace, its curvature, and the loss outside its basis."""
     pulls, curvatures, missed = [], [], 0.0
     for name, axis in pool.slots:
         look, factor = looks[name], models[name].factors[axis]
@@ -81,6 +79,11 @@ def _gradient(
         if look.bases[axis] is not None:
             stray = outside(look.bases[axis], factor)
             missed += np.vdot(stray, stray @ grams).real
-    values, vectors = np.linalg.eigh(np.sum(curvatures, axis=0))
+    return np.sum(pulls, axis=0), np.sum(curvatures, axis=0), missed
+
+
+def _balanced(pull: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+    """The pull, scaled so that any part's squared norm is the loss that a step along it sheds."""
+    values, vectors = np.linalg.eigh(curvature)
     floor = max(1e-14 * values[-1], np.finfo(float).tiny)
-    return np.sum(pulls, axis=0) @ vectors / np.sqrt(np.maximum(values, floor)), missed
+    return pull @ vectors / np.sqrt(np.maximum(values, floor))

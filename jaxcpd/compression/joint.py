@@ -4,12 +4,13 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from jaxcpd.algebra.arrays import Array, unit
+from jaxcpd.algebra.arrays import Array, Tree, unit
 from jaxcpd.algebra.cp import CP
 from jaxcpd.algebra.products import unfold
-from jaxcpd.algebra.subspaces import leading, orthonormal
+from jaxcpd.algebra.subspaces import leading, leading_of_sum, orthonormal
 from jaxcpd.compression.projection import Projection
 from jaxcpd.compression.survey import SPARE
+from jaxcpd.data import sites
 from jaxcpd.data.checks import whole
 
 Slot: TypeAlias = tuple[str, int]
@@ -54,6 +55,14 @@ class Group(NamedTuple):
 
     pools: tuple[Pool, ...]
     length: int
+    shared: bool = False
+
+    def total(self, tree: Tree) -> Tree:
+        """Complete a sum over the axes, some of which other processes may have."""
+        return sites.total(tree) if self.shared else tree
+
+    def agreed(self, basis: Array) -> Array:
+        return sites.first(basis) if self.shared else basis
 
     @property
     def slots(self) -> list[Slot]:
@@ -77,18 +86,23 @@ def joint_bases(
         basis = None
         extra = [pool.span(around) for pool in group.pools] if around else []
         if sum(sizes) * (1 if size else 1.5) + sum(e.shape[1] for e in extra) < group.length:
-            parts = [_pooled(pool, looks, precisions, n) for pool, n in zip(group.pools, sizes)]
-            basis = parts[0] if len(parts + extra) == 1 else orthonormal(*parts, *extra)
+            sides = [_sides(pool, looks, precisions) for pool in group.pools]
+            if group.shared and sites.several():
+                parts = [leading_of_sum(own, n, group.total) for own, n in zip(sides, sizes)]
+            else:
+                parts = [leading(own, n)[0] for own, n in zip(sides, sizes)]
+            basis = group.agreed(
+                parts[0] if len(parts + extra) == 1 else orthonormal(*parts, *extra)
+            )
         bases.update(dict.fromkeys(group.slots, basis))
     return bases
 
 
-def _pooled(
-    pool: Pool, looks: Mapping[str, Projection], precisions: Mapping[str, Array], size: int
-) -> Array:
+def _sides(
+    pool: Pool, looks: Mapping[str, Projection], precisions: Mapping[str, Array]
+) -> list[Array]:
     total = sum(precisions[name] for name, _ in pool.slots)
-    sides = [
+    return [
         unfold(looks[name].sides[axis], axis) * (precisions[name] / total) ** 0.5
         for name, axis in pool.slots
     ]
-    return leading(sides, size)[0]

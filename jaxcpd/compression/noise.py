@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from jaxcpd.algebra.arrays import squared
-from jaxcpd.algebra.cp import expand
+from jaxcpd.algebra.cp import expand, parameters
 from jaxcpd.algebra.products import project, unfold
 from jaxcpd.algebra.solo import alternate, careful_fit, solo_fit, squared_error, strongest
 from jaxcpd.algebra.subspaces import leading, lift
@@ -35,7 +35,7 @@ def noise_of_complete(surveyed: Survey, shape: tuple[int, ...], rank: int) -> fl
     if len(lengths) > 2 and lengths[-2] < rank < math.prod(lengths[:-1]):
         factors = solo_fit(look.core, None, rank, np.random.default_rng(0))
         residual = look.lost - gain + squared_error(look.core, None, factors)
-        return share_of_residual(residual, math.prod(shape), rank * (sum(shape) - len(shape) + 1))
+        return share_of_residual(residual, math.prod(shape), parameters(shape, rank))
     ranks = [min(rank, length) for length in shape]
     ranks = [min(r, math.prod(ranks) // r) for r in ranks]
     bases = [leading([unfold(look.core, axis)], r)[0] for axis, r in enumerate(ranks)]
@@ -49,8 +49,7 @@ def noise_of_gappy(outline: Outline, rank: int) -> float | None:
     tensor, mask, _ = outline
     assert mask is not None
     counts = [unfold(mask, axis).sum(axis=1) for axis in range(mask.ndim)]
-    gauge = rank * rank if mask.ndim == 2 else rank * (mask.ndim - 1)
-    fitted = sum(np.minimum(count, rank).sum() for count in counts) - gauge
+    fitted = parameters([np.minimum(count / rank, 1).sum() for count in counts], rank)
     narrow = mask.ndim == 2 and min(map(np.count_nonzero, counts)) <= rank
     if narrow or mask.sum() - fitted < _FEWEST:
         return None
@@ -68,10 +67,9 @@ def noise_of_listed(form: Listed, rank: int) -> float | None:
         fits.append(form.rough_fit(strongest(fit, rank), 70 if form.missing else 10))
     factors = min(fits, key=form.error)
     counts = [form.observed(axis) for axis in range(len(factors))]
-    rows = sum(n if c is None else np.count_nonzero(c) for n, c in zip(form.shape, counts))
+    rows = [n if c is None else int(np.count_nonzero(c)) for n, c in zip(form.shape, counts)]
     entries = len(form.values) if form.missing else math.prod(form.shape)
-    gauge = rank if len(factors) == 2 else len(factors) - 1
-    return share_of_residual(float(form.error(factors)), entries, rank * (int(rows) - gauge))
+    return share_of_residual(float(form.error(factors)), entries, parameters(rows, rank))
 
 
 def noise_despite_outliers(outline: Outline, rank: int) -> float | None:
@@ -79,7 +77,7 @@ def noise_despite_outliers(outline: Outline, rank: int) -> float | None:
     tensor, mask, _ = outline
     assert mask is not None
     entries = int(mask.sum())
-    fitted = rank * (sum(mask.shape) - (rank if mask.ndim == 2 else mask.ndim - 1))
+    fitted = parameters(mask.shape, rank)
     if entries - fitted < _FEWEST or (mask.ndim == 2 and min(mask.shape) <= rank):
         return None
     factors = solo_fit(tensor, mask, rank, np.random.default_rng(0))
@@ -107,7 +105,7 @@ def fill_unknown(shares: Mapping[str, float | None]) -> dict[str, float]:
     return {name: worst if share is None else share for name, share in shares.items()}
 
 
-def share_of_residual(residual: float, entries: int, fitted: int) -> float | None:
+def share_of_residual(residual: float, entries: int, fitted: float) -> float | None:
     if entries - fitted < _FEWEST:
         return None
     return max(FLOOR, math.sqrt(max(residual, 0) * entries / (entries - fitted)))

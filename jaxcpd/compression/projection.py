@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxcpd.algebra.arrays import Array, is_traced, namespace, squared
-from jaxcpd.algebra.products import project, project_all_but_one
+from jaxcpd.algebra.products import mode_product, project, project_all_but_one
 from jaxcpd.data.blocks import Index, reduce_blocks
 
 
@@ -27,6 +27,28 @@ class Projection(NamedTuple):
     def lost(self) -> Array:
         """The share of the squared norm that lies outside the bases."""
         return namespace(self.core).maximum(1 - squared(self.core).sum(), 0)
+
+
+def rebased(look: Projection, bases: Sequence[Array | None]) -> Projection | None:
+    """The projection in other bases without a pass, which is possible if at most one differs.
+
+    The core is exact. The other axes' sides lack what only the new basis sees outside their own.
+    """
+    moved = [axis for axis, basis in enumerate(bases) if basis is not look.bases[axis]]
+    if len(moved) != 1:
+        return None if moved else look
+    (axis,), sides = moved, list(look.sides)
+    old, new = look.bases[axis], bases[axis]
+    core = sides[axis] if new is None else mode_product(sides[axis], new.conj(), axis)
+    for k, basis in enumerate(bases):
+        if basis is None:
+            sides[k] = core
+        elif k != axis:
+            beyond = sides[k] - mode_product(look.core, basis.T, k)
+            beyond = beyond if old is None else mode_product(beyond, old.T, axis)
+            beyond = beyond if new is None else mode_product(beyond, new.conj(), axis)
+            sides[k] = mode_product(core, basis.T, k) + beyond
+    return Projection(tuple(bases), tuple(sides), core, look.scale)
 
 
 def read(values: Array, bases: Sequence[Array | None], scale: Array | None = None) -> Projection:

@@ -18,13 +18,13 @@ _MOST_PASSES = 8
 _TRACED_PASSES = 3
 
 
-def first_look(values: Array, size: int) -> Projection:
+def first_look(values: Array, size: int, scale: Array | None = None) -> Projection:
     """The data in random bases. Its `scale` is not finite if any entry is not."""
     bases = [probe(n, size, axis) if size < n else None for axis, n in enumerate(values.shape)]
     if is_traced(values):
         dtype = np.finfo(values.dtype).dtype if values.dtype.kind in "fc" else np.float32
         bases = [None if basis is None else basis.astype(dtype) for basis in bases]
-    return read(values, bases)
+    return read(values, bases, scale)
 
 
 class Survey(NamedTuple):

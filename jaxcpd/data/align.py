@@ -9,6 +9,7 @@ import numpy as np
 from jaxcpd.algebra.arrays import Array
 from jaxcpd.data.checks import fits_in_memory, listed
 from jaxcpd.data.dataset import Data
+from jaxcpd.data.elsewhere import Elsewhere
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.reordered import Reordered
 from jaxcpd.data.stored import in_memory, mapping_of
@@ -80,10 +81,12 @@ def _union(
 
 def placed(values: Array, axis: int, position: np.ndarray, length: int) -> Array:
     """The values with index k of an axis at `position[k]`, and NaN where nothing goes."""
+    shape = [length if k == axis else n for k, n in enumerate(values.shape)]
+    if isinstance(values, Elsewhere):
+        return Elsewhere(shape, values.dtype)
     held = isinstance(values, Entries | np.ndarray) and mapping_of(values) is None
     if length == values.shape[axis] == len(set(position.tolist())) and not held:
         return Reordered(values, axis, position)
-    shape = [length if k == axis else n for k, n in enumerate(values.shape)]
     remedy = "Select the labels that all data sets have."
     fits_in_memory(16 * math.prod(shape), "A data set with gaps for the labels it lacks", remedy)
     placed = np.full(shape, np.nan, np.result_type(values.dtype, np.float32))

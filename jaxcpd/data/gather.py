@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from jaxcpd.algebra.arrays import is_traced
+from jaxcpd.data import sites
 from jaxcpd.data.checks import listed, positive
 from jaxcpd.data.dataset import Data, is_xarray
+from jaxcpd.data.elsewhere import everyones
 
 
 def gather(data: Any) -> dict[str, Data]:
     """Checked data sets that are all joined through shared modes."""
-    sets = named_sets(data)
+    sets = everyones(named_sets(data)) if sites.several() else named_sets(data)
     _check_connected(sets)
     return sets
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxcpd.algebra.cp import CP
 from jaxcpd.algebra.node import changed
 from jaxcpd.compression.overlap import count_common
+from jaxcpd.data import sites
 from jaxcpd.data.checks import known, listed
 from jaxcpd.data.dataset import all_modes
 from jaxcpd.model.constraints.parse import Request, place
@@ -74,7 +75,7 @@ class Binder(NamedTuple):
         mode, length = layout.mode, layout.members[0].length
         if len(layout.members) < 2:
             raise ValueError(f"Only {listed(layout.names)} has mode {mode!r}: nothing shares it.")
-        if self.sources is None:
+        if self.sources is None or sites.several():
             raise ValueError(f"Say how many components of mode {mode!r} are shared.")
         terms = [self.terms[name] for name in layout.names]
         spans = [self.sources[t.name].span(t.axes(mode)[0], t.sigma) for t in terms]

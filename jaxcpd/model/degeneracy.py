@@ -7,6 +7,7 @@ import numpy as np
 from jaxcpd.algebra.arrays import Tree
 from jaxcpd.algebra.cp import absorb
 from jaxcpd.algebra.products import gram
+from jaxcpd.data import sites
 from jaxcpd.model.objective import Objective
 
 DEGENERATE = 20
@@ -30,4 +31,5 @@ def excess(objective: Objective, params: Tree) -> dict[str, float]:
         found[name] = float(
             size * share if form.is_quadratic else size / max(overlaps.sum(), 1e-300)
         )
-    return found
+    summed = sites.total(found)
+    return {name: summed[name] for name in found}

@@ -28,6 +28,10 @@ class Layout(NamedTuple):
     def member(self, name: str) -> Member:
         return self.members[self.names.index(name)]
 
+    def seeing(self, components: Mapping[str, tuple[int, ...]]) -> "Layout":
+        members = tuple(m._replace(components=components[m.name]) for m in self.members)
+        return Layout(self.mode, members)
+
     def require_one_length(self) -> None:
         first = self.members[0]
         for other in self.members[1:]:
@@ -49,22 +53,24 @@ def layouts(sets: Mapping[str, Data], components: Mapping[str, tuple[int, ...]])
     return sorted(found, key=lambda layout: len(layout.members) > 1)
 
 
-def parse_rank(rank: Any, sets: Mapping[str, Data]) -> tuple[dict[str, tuple[int, ...]], bool]:
+def parse_rank(
+    rank: Any, shapes: Mapping[str, Sequence[int]]
+) -> tuple[dict[str, tuple[int, ...]], bool]:
     """The latent components of each data set, and whether the user listed any of them."""
     if rank is None:
         raise TypeError("Give a rank: the number of components to fit.")
-    ranks = dict(rank) if isinstance(rank, Mapping) else dict.fromkeys(sets, rank)
-    known(ranks, sets, "rank", "data set")
-    if absent := [name for name in sets if name not in ranks]:
+    ranks = dict(rank) if isinstance(rank, Mapping) else dict.fromkeys(shapes, rank)
+    known(ranks, shapes, "rank", "data set")
+    if absent := [name for name in shapes if name not in ranks]:
         raise ValueError(f"rank gives nothing for {listed(absent)}. Give every data set a rank.")
     components, any_listed = {}, False
-    for name, data in sets.items():
+    for name, shape in shapes.items():
         value, what = ranks[name], f"The rank of data set {name!r}"
         if isinstance(rank, Mapping) and isinstance(value, list | tuple | range | np.ndarray):
-            _check_size(len(value), data, what)
+            _check_size(len(value), shape, what)
             components[name], any_listed = _listed(list(value), name), True
         else:
-            _check_size(whole(value, what), data, what)
+            _check_size(whole(value, what), shape, what)
             components[name] = tuple(range(value))
     seen = set().union(*components.values())
     if max(seen) >= len(seen):
@@ -82,7 +88,6 @@ def _listed(values: Sequence[Any], name: str) -> tuple[int, ...]:
     return components
 
 
-def _check_size(rank: int, data: Data, what: str) -> None:
-    rank, shape = int(rank), data.values.shape
+def _check_size(rank: int, shape: Sequence[int], what: str) -> None:
     size = 8 * rank * (30 * len(shape) * rank + 10 * sum(shape))
     fits_in_memory(size, f"{what}, {rank},", "Lower the rank.")

@@ -30,6 +30,11 @@ class Mode(Node):
     def name(self) -> str:
         return self.layout.mode
 
+    @property
+    def shared(self) -> bool:
+        """Whether several data sets have factors that are built from common parameters."""
+        return len(self.layout.members) > 1 and self.coupling.binds
+
     def params(self, factors: Factors) -> Params:
         """Feasible parameters for factors, or for nearby ones."""
         scaled = {n: f if self.keeps_scale(n) else unit(f) for n, f in factors.items()}

@@ -73,9 +73,18 @@ class Objective(Node):
         return owner.name, 1 if owner is term else owner.form.scale / term.form.scale
 
     @property
+    def precisions(self) -> dict[str, Array]:
+        return {term.name: term.precision for term in self.terms}
+
+    @property
     def energy(self) -> Array:
         """The loss of a model of zero."""
         return sum(term.precision for term in self.terms)
+
+    @property
+    def cancelling(self) -> Array:
+        """The part of `energy` in terms whose error is a difference of large numbers."""
+        return sum(term.precision for term in self.terms if term.form.cancels)
 
     @property
     def floor(self) -> Array:

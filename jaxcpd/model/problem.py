@@ -1,15 +1,13 @@
 """The pure layer's problem: checked once, then a pytree."""
 
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcpd.algebra.arrays import Array, Tree, double, unit
-from jaxcpd.algebra.cp import CP
+from jaxcpd.algebra.arrays import Array, Tree, double
 from jaxcpd.algebra.node import changed
 from jaxcpd.compression.joint import Joint, joint_bases
 from jaxcpd.compression.projection import Projection
@@ -18,29 +16,20 @@ from jaxcpd.data.checks import known, positive
 from jaxcpd.data.dataset import as_array
 from jaxcpd.data.gather import gather
 from jaxcpd.model import assemble
-from jaxcpd.model.compress import groups, in_bases
+from jaxcpd.model.compress import groups, in_bases, recompressed, same_bases
 from jaxcpd.model.constraints.nonnegative import NonNegative
 from jaxcpd.model.constraints.parse import Request, parse_constraints, ridge_of
 from jaxcpd.model.couplings.base import Coupling
-from jaxcpd.model.couplings.columns import count
 from jaxcpd.model.couplings.exact import Exact
+from jaxcpd.model.distant import all_sources
+from jaxcpd.model.draws import random_models
 from jaxcpd.model.layout import layouts, parse_rank
+from jaxcpd.model.leaves import loaded, narrowed, precise
 from jaxcpd.model.objective import Models, Objective
 from jaxcpd.model.penalty import Penalty
 from jaxcpd.model.source import Source, sigmas
 from jaxcpd.model.term import Term
 from jaxcpd.model.unseen import check_unseen
-
-
-def precise(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Trace with full-precision products; on NVIDIA GPUs float32 would otherwise mean TF32."""
-
-    @functools.wraps(function)
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
-        with jax.default_matmul_precision("highest"):
-            return function(*args, **kwargs)
-
-    return wrapped
 
 
 @jax.tree_util.register_pytree_node_class
@@ -66,7 +55,7 @@ class Problem:
         tie_weights: bool = False,
     ) -> None:
         sets = gather(data)
-        components, self.listed = parse_rank(rank, sets)
+        components, self.listed = parse_rank(rank, {n: d.values.shape for n, d in sets.items()})
         given = assemble.parse_couplings(couplings, {n: d.modes for n, d in sets.items()})
         penalties = assemble.named(penalties, Penalty, "penalties", "{'label': Penalty(function)}")
         requests = parse_constraints(constraints, {name: d.modes for name, d in sets.items()})
@@ -81,10 +70,7 @@ class Problem:
         sets, self.labels = align(sets, lambda name, mode: given.get(mode, Exact()).aligns(name))
         ranks = {name: len(own) for name, own in components.items()}
 
-        sources = {
-            name: Source.of(name, data.values, ranks[name], data.loss)
-            for name, data in sets.items()
-        }
+        sources = all_sources(sets, ranks)
         terms = {
             name: Term(
                 name,
@@ -107,6 +93,7 @@ class Problem:
         self.compressed, self.requests = False, tuple(requests)
         self.sources: dict[str, Source] | None = sources
         self.looks: dict[str, Projection] = {}
+        self.couplings = given
 
     def tree_flatten(self) -> tuple[tuple, tuple]:
         return (self.objective, self.requests), (self.dtype, self.listed, self.compressed)
@@ -117,6 +104,7 @@ class Problem:
         problem.objective, problem.requests = children
         problem.dtype, problem.listed, problem.compressed = static
         problem.sources, problem.looks, problem.labels = None, {}, Labels()
+        problem.couplings = {mode.name: mode.coupling for mode in problem.objective.modes}
         return problem
 
     def __repr__(self) -> str:
@@ -149,13 +137,11 @@ class Problem:
         `size` is as in `Joint`. The bases are widened to span any models given as `around`.
         """
         size, whole, sources = Joint(size).size, self.whole(), self._sources()
-        looks = {
+        surveys = {
             n: source.survey(size).look for n, source in sources.items() if source.form.compressible
         }
-        precisions = {term.name: term.precision for term in whole.terms}
-        objective, looks = in_bases(
-            whole, joint_bases(groups(whole), looks, precisions, size, around)
-        )
+        bases = joint_bases(groups(whole), surveys, whole.precisions, size, around)
+        objective, looks = in_bases(whole, bases)
         return changed(self, objective=objective, compressed=True, sources=sources, looks=looks)
 
     @precise
@@ -165,11 +151,13 @@ class Problem:
         values: Mapping[str, Array] | None = None,
         sigma: Mapping[str, Array] | None = None,
         couplings: Mapping[str, Coupling] | None = None,
+        rank: Any = None,
     ) -> "Problem":
-        """The problem with other values, sigmas or couplings, each given by name.
+        """The problem with other values, sigmas or couplings, each given by name, or another rank.
 
-        Nothing is estimated again. New values must have the old shape. They give an uncompressed
-        problem, as does a coupling that needs other bases.
+        No sigma is estimated again. New values must have the old shape, and give an uncompressed
+        problem. Otherwise a compressed problem stays so. It reads the data only for a higher rank,
+        or if two modes of one data set both need other bases.
         """
         names = [term.name for term in self.objective.terms]
         values = assemble.named(values, object, "values", "{'name': array}")
@@ -177,8 +165,9 @@ class Problem:
         given = assemble.parse_couplings(couplings, {t.name: t.modes for t in self.objective.terms})
         known(values, names, "values", "data set")
         known(sigma, names, "sigma", "data set")
-        problem = self._with_couplings(given) if given else self
-        problem = problem._with_values(values) if values else problem
+        problem = self._with_values(values) if values else self
+        if given or rank is not None:
+            problem = problem._with_model(given, rank)
         terms = tuple(
             changed(t, sigma=positive(sigma[t.name], f"The sigma of data set {t.name!r}"))
             if t.name in sigma
@@ -229,54 +218,44 @@ class Problem:
         objective = changed(whole, terms=terms)
         return changed(self, objective=objective, compressed=False, sources=sources, looks={})
 
-    def _with_couplings(self, given: Mapping[str, Coupling]) -> "Problem":
-        terms = {term.name: term for term in self.objective.terms}
+    def _with_model(self, given: Mapping[str, Coupling], rank: Any) -> "Problem":
+        old, couplings = self.objective, {**self.couplings, **given}
+        problem = changed(self, couplings=couplings)
+        if rank is not None:
+            problem = problem._with_rank(rank)
+        objective = problem.objective
+        terms = {term.name: term for term in objective.terms}
         binder = assemble.Binder(
-            terms, self.sources, double(self.dtype), bool(self.objective.penalties), self.requests
+            terms, problem.sources, double(self.dtype), bool(old.penalties), self.requests
         )
-        modes, stale = [], False
-        for mode in self.objective.modes:
-            if mode.name in given:
-                new = binder.rebind(mode, given[mode.name], bool(self.labels))
-                stale |= new.coupling.basis(mode.layout) != mode.coupling.basis(mode.layout)
-                mode = new
-            modes.append(mode)
-        if self.objective.tied:
+        modes = tuple(
+            binder.rebind(mode, couplings.get(mode.name, Exact()), bool(self.labels))
+            if mode.name in given or rank is not None
+            else mode
+            for mode in objective.modes
+        )
+        if old.tied:
             assemble.check_tied(modes, terms)
-        problem = changed(self, objective=changed(self.objective, modes=tuple(modes)))
-        return changed(problem, objective=problem.whole(), compressed=False) if stale else problem
+        problem = changed(problem, objective=changed(objective, modes=modes))
+        if not self.compressed or (rank is None and same_bases(old, problem.objective)):
+            return problem
+        whole = problem.whole()
+        if any(whole.rank(term) > old.rank(term) for term in old.terms):
+            return problem.compress()
+        objective, looks = recompressed(self.whole(), self.looks, whole)
+        return changed(problem, objective=objective, looks=looks)
 
-
-def loaded(objective: Objective) -> Objective:
-    terms = tuple(changed(term, form=term.form.loaded()) for term in objective.terms)
-    return changed(objective, terms=terms)
-
-
-def narrowed(tree: Tree, dtype: np.dtype) -> Tree:
-    """Double-precision leaves in single precision, if that is what `dtype` has."""
-    if np.finfo(dtype).bits == 64:
-        return tree
-    single = {np.dtype(np.float64): np.float32, np.dtype(np.complex128): np.complex64}
-    return jax.tree.map(
-        lambda x: x.astype(single[x.dtype]) if getattr(x, "dtype", None) in single else x, tree
-    )
-
-
-def random_models(objective: Objective, normal: Callable[[tuple[int, int]], Array]) -> Models:
-    """Local models from one Gaussian draw for each mode, which its data sets have in common."""
-    factors: dict[tuple[str, int], Array] = {}
-    for mode in objective.modes:
-        columns, terms = mode.columns(), [objective.term(name) for name in mode.layout.names]
-        rows = {(t.name, k): t.form.shape[k] for t in terms for k in t.axes(mode.name)}
-        draw = normal((max(rows.values()), count(columns)))
-        if any(p.constraint.signed for p in mode.constraints.placed):
-            draw = abs(draw)
-        factors |= {slot: unit(draw[:n, np.array(columns[slot[0]])]) for slot, n in rows.items()}
-    return {
-        term.name: CP(
-            np.full(rank, rank**-0.5, np.float32),
-            [factors[term.name, axis] for axis in range(len(term.modes))],
+    def _with_rank(self, rank: Any) -> "Problem":
+        """The whole problem with other layouts, to which its couplings must be bound again."""
+        whole = self.whole()
+        components, listed = parse_rank(rank, {term.name: term.form.shape for term in whole.terms})
+        ranks = {name: len(own) for name, own in components.items()}
+        modes = tuple(changed(m, layout=m.layout.seeing(components)) for m in whole.modes)
+        terms = {term.name: term for term in whole.terms}
+        penalties = assemble.bind_penalties(whole.penalties, terms, ranks, double(self.dtype))
+        return changed(
+            self,
+            objective=changed(whole, modes=modes, penalties=penalties),
+            sources={name: own.with_rank(ranks[name]) for name, own in self._sources().items()},
+            listed=listed,
         )
-        for term in objective.terms
-        for rank in [objective.rank(term)]
-    }

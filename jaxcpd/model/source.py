@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from jaxcpd.algebra.arrays import Array, is_traced, namespace
+from jaxcpd.algebra.cp import parameters
 from jaxcpd.algebra.products import unfold
 from jaxcpd.algebra.subspaces import leading, lift
 from jaxcpd.compression.noise import (
@@ -42,6 +43,7 @@ class Source:
     def __init__(self, form: Form, rank: int, first: Projection | None = None) -> None:
         self.form, self.rank = form, rank
         self._first = first
+        self._noises: list[float | None] = []
         self._surveyed: Survey | None = None
         self.rough_sigma: float | None = None
 
@@ -90,15 +92,22 @@ class Source:
             )
         return source
 
+    def with_rank(self, rank: int) -> "Source":
+        """What was learned for a higher rank serves a lower one too."""
+        source = Source(self.form, rank)
+        source._surveyed = self._surveyed if rank <= self.rank else None
+        return source
+
     def survey(self, size: int | None = None) -> Survey:
         """The complete data in its own leading subspaces, of at least `size` dimensions."""
         assert isinstance(self.form, Dense)
-        values = self.form.values
+        values, scale = self.form.values, self.form.scale
         if size is not None and size > self.rank + SPARE:
-            return survey(values, first_look(values, size), self.rank)
+            return survey(values, first_look(values, size, scale), self.rank)
         if self._surveyed is not None:
             return self._surveyed
-        found = survey(values, self._first or first_look(values, self.rank + SPARE), self.rank)
+        first = self._first or first_look(values, self.rank + SPARE, scale)
+        found = survey(values, first, self.rank)
         if not is_traced(found):
             self._first, self._surveyed = None, found
         return found
@@ -115,6 +124,10 @@ class Source:
 
     def noise(self, loss: Loss | None) -> float | None:
         """Noise over root mean square entry; `None` if the residual cannot tell."""
+        self._noises = self._noises or [self._estimate(loss)]
+        return self._noises[0]
+
+    def _estimate(self, loss: Loss | None) -> float | None:
         if self.form.compressible:
             return noise_of_complete(self.survey(), self.form.shape, self.rank)
         if isinstance(self.form, Listed):
@@ -126,7 +139,7 @@ class Source:
         """A better sigma, if a fit's squared error shows that the rough fit behind it failed."""
         if sigma != self.rough_sigma:
             return None
-        share = share_of_residual(error, self.entries, self.rank * sum(self.form.shape))
+        share = share_of_residual(error, self.entries, parameters(self.form.shape, self.rank))
         seen = None if share is None else share * self.typical_size
         return seen if seen is not None and seen < 0.7 * sigma else None
 

@@ -76,8 +76,7 @@ def rounding(objective: Objective, error: Array) -> Array:
     """The least change in the error that is not rounding: residuals are off by eps x the data."""
     eps = jnp.finfo(error.dtype).eps
     blur = 8 * eps * jnp.sqrt(objective.energy)
-    lost = sum(2 * eps * term.precision for term in objective.terms if term.form.cancels)
-    return blur * (jnp.sqrt(jnp.abs(error)) + 8 * blur) + lost
+    return blur * (jnp.sqrt(jnp.abs(error)) + 8 * blur) + 2 * eps * objective.cancelling
 
 
 def penalty_objection(objective: Objective, handled: Collection[str] = ()) -> str | None:

@@ -78,6 +78,23 @@ def advance(objective: Objective, solver: Solver, state: State, count: Array) ->
     return state._replace(code=jnp.where(stalled, int(Code.STALLED), state.code))
 
 
+_begin = jax.jit(begin)
+begin_shape = _begin.eval_shape
+
+
+@jax.jit
+def advance_all(objective: Objective, solver: Solver, states: State, count: Array) -> State:
+    """`advance` for a batch of states, after `begin` for those that are new."""
+
+    def run(state: State) -> State:
+        fresh = _begin(objective, solver, state.iterate.params)
+        return advance(objective, solver, select(state.code == int(Code.NEW), fresh, state), count)
+
+    if len(states.code) == 1:
+        return jax.tree.map(lambda x: x[None], run(jax.tree.map(lambda x: x[0], states)))
+    return jax.vmap(run)(states)
+
+
 def _code(objective: Objective, solver: Solver, iterate: Iterate, steps: Array) -> Array:
     small = solver.tol * jnp.abs(iterate.error) + rounding(objective, iterate.error)
     code = jnp.where(steps >= solver.max_steps, int(Code.MAX_STEPS), int(Code.RUNNING))

@@ -1,17 +1,22 @@
 """A batch of starts under one compiled program."""
 
+import math
 from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
-from jaxcpd.algebra.arrays import Array, Tree
-from jaxcpd.algebra.trees import select
+from jaxcpd.algebra.arrays import Tree
+from jaxcpd.data import sites
+from jaxcpd.model.leaves import loaded
+from jaxcpd.model.nodes import objection_to_nodes
 from jaxcpd.model.objective import Objective
-from jaxcpd.model.packing import Packing
-from jaxcpd.model.problem import loaded
+from jaxcpd.solvers.als import ALS
 from jaxcpd.solvers.base import Solver
-from jaxcpd.solvers.driver import Code, State, advance, begin
+from jaxcpd.solvers.driver import Code
+from jaxcpd.solvers.placement import OverStarts, Placement
+from jaxcpd.solvers.spreading import OverDataSets, kinds_of
 
 
 class Finish(NamedTuple):
@@ -26,17 +31,18 @@ class Finish(NamedTuple):
 class Lanes:
     """States rest on the host between chunks, where a finished lane can take a new start."""
 
-    def __init__(self, objective: Objective, solver: Solver, starts: list[Tree]) -> None:
-        self.packing = Packing(loaded(objective), solver.packs)
-        self.objective, self.solver = jax.device_put(self.packing.objective), solver
-        shapes = _begin.eval_shape(self.objective, solver, self.packing.pack(starts[0]))
-        self.state = jax.tree.map(lambda s: np.zeros((len(starts), *s.shape), s.dtype), shapes)
+    def __init__(self, placement: Placement, starts: list[Tree]) -> None:
+        self.placement, apart = placement, placement.lanes_apart
+        shapes = placement.state_shapes(placement.pack(starts[0]))
+        width = apart * math.ceil(len(starts) / apart)
+        self.state = jax.tree.map(lambda s: np.zeros((width, *s.shape), s.dtype), shapes)
+        self.state.code[:] = Code.LOST
         self._leaves, self._structure = jax.tree.flatten(self.state.iterate.params)
         for lane, params in enumerate(starts):
             self.refill(lane, params)
 
     def refill(self, lane: int, params: Tree) -> None:
-        for every, one in zip(self._leaves, jax.tree.leaves(self.packing.pack(params))):
+        for every, one in zip(self._leaves, jax.tree.leaves(self.placement.pack(params))):
             every[lane] = one
         self.state.code[lane], self.state.iterate.error[lane] = Code.NEW, np.inf
 
@@ -45,7 +51,7 @@ class Lanes:
 
     def params(self, lane: int) -> Tree:
         own = [leaf[lane].copy() for leaf in self._leaves]
-        return self.packing.unpack(jax.tree.unflatten(self._structure, own))
+        return self.placement.unpack(jax.tree.unflatten(self._structure, own))
 
     @property
     def errors(self) -> np.ndarray:
@@ -55,21 +61,27 @@ class Lanes:
     def run(self, count: int) -> np.ndarray:
         """Advance every lane, and return the error that each shed per step."""
         before = self.state.iterate.error
-        self.state = jax.tree.map(np.array, _run(self.objective, self.solver, self.state, count))
+        self.state = jax.tree.map(np.array, self.placement.run(self.state, count))
         self._leaves = jax.tree.leaves(self.state.iterate.params)
         with np.errstate(invalid="ignore"):
             return (before - self.state.iterate.error) / count
 
 
-_begin = jax.jit(begin)
-
-
-@jax.jit
-def _run(objective: Objective, solver: Solver, states: State, count: Array) -> State:
-    def run(state: State) -> State:
-        fresh = _begin(objective, solver, state.iterate.params)
-        return advance(objective, solver, select(state.code == int(Code.NEW), fresh, state), count)
-
-    if len(states.code) == 1:
-        return jax.tree.map(lambda x: x[None], run(jax.tree.map(lambda x: x[0], states)))
-    return jax.vmap(run)(states)
+def place(objective: Objective, solver: Solver) -> Placement:
+    """Spread the data sets where they must be, or would fill the mesh; else spread the starts."""
+    mesh = sites.mesh()
+    if type(solver) is ALS:
+        if solver.consensus is not None or sites.several():
+            return OverDataSets(
+                objective, solver, mesh or Mesh(jax.local_devices()[:1], sites.AXIS)
+            )
+        able = (
+            mesh is not None and not sites.has_axis("starts") and not objection_to_nodes(objective)
+        )
+        if (
+            mesh is not None
+            and able
+            and min(map(len, kinds_of(loaded(objective)))) >= mesh.size > 1
+        ):
+            return OverDataSets(objective, solver, mesh)
+    return Placement(objective, solver) if mesh is None else OverStarts(objective, solver, mesh)

@@ -5,8 +5,10 @@ from typing import Any
 import jax
 
 from jaxcpd.algebra.arrays import Tree
+from jaxcpd.data import sites
+from jaxcpd.model.leaves import precise
 from jaxcpd.model.objective import Objective
-from jaxcpd.model.problem import Problem, precise
+from jaxcpd.model.problem import Problem
 from jaxcpd.solvers.als import ALS, BlockDescent
 from jaxcpd.solvers.base import Solver
 from jaxcpd.solvers.driver import Status, advance, begin
@@ -25,6 +27,11 @@ def choose(objective: Objective, solver: Any) -> tuple[Solver, ...]:
         raise TypeError(
             f"solver must be ALS(), GaussNewton(), LBFGS() or Optax(optimizer), not {solver!r}."
         )
+    if sites.several():
+        solver = solver or ALS()
+        objection = solver.objection(objective) if type(solver) is ALS else "it needs solver=ALS()"
+        if objection is not None:
+            raise ValueError(f"This fit cannot run across processes: {objection}.")
     if solver is None:
         newton = GaussNewton(max_steps=min(max(int(3e9 / objective.work), 25), 500))
         plans = [(ALS(max_steps=400), newton), (ALS(),), (LBFGS(),), (BlockDescent(),)]
@@ -41,6 +48,8 @@ def choose(objective: Objective, solver: Any) -> tuple[Solver, ...]:
 @precise
 def solve(problem: Problem, params: Tree, solver: Solver | None = None) -> tuple[Tree, Status]:
     """Run a solver from given parameters to its end. `jit` and `vmap` apply; `grad` does not."""
+    if getattr(solver, "consensus", None) is not None:
+        raise ValueError("Consensus keeps a copy of the parameters for each data set. Use fit.")
     objective = problem.pure(params)
     return _solve(objective, choose(objective, solver)[-1], params)
 

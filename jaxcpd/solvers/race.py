@@ -12,7 +12,7 @@ from jaxcpd.model.degeneracy import DEGENERATE, excess
 from jaxcpd.model.objective import Objective
 from jaxcpd.solvers.base import Solver
 from jaxcpd.solvers.driver import Code
-from jaxcpd.solvers.lanes import Finish, Lanes
+from jaxcpd.solvers.lanes import Finish, Lanes, place
 
 _LANE_WORK = 1e6
 """Multiplications in a sweep over all lanes, beyond which more lanes do not make a CPU faster."""
@@ -72,10 +72,16 @@ def race(
     Lanes and chunks depend on shapes alone, so the answer does not depend on the machine's speed,
     and one program serves the whole race.
     """
-    width = width or _width(objective, count)
-    longest = int(np.clip(_CHUNK_WORK / (width * objective.work), 1, 320) // solver.effort()) or 1
+    placement = place(objective, solver)
+    width = (
+        min(width * placement.lanes_apart, count)
+        if width
+        else _width(objective, count, placement.lanes_apart)
+    )
+    work = math.ceil(width / placement.lanes_apart) * objective.work
+    longest = int(np.clip(_CHUNK_WORK / work, 1, 320) // solver.effort()) or 1
     chunk = shortest = min(longest, 20)
-    lanes = Lanes(objective, solver, [start(k) for k in range(width)])
+    lanes = Lanes(placement, [start(k) for k in range(width)])
     occupants, waiting = dict(enumerate(range(width))), iter(range(width, count))
     finishes: dict[int, Finish] = {}
     best, offset = np.inf, float(objective.offset)
@@ -106,10 +112,10 @@ def race(
     return [finishes[k] for k in range(count)]
 
 
-def _width(objective: Objective, count: int) -> int:
+def _width(objective: Objective, count: int, devices: int) -> int:
     """Lanes that share the starts evenly. An accelerator takes many more than a CPU."""
     work, lanes = (_LANE_WORK, 8) if jax.default_backend() == "cpu" else (1000 * _LANE_WORK, 4096)
-    most = int(np.clip(work // objective.work, 1, lanes))
+    most = devices * int(np.clip(work // objective.work, 1, lanes))
     return math.ceil(count / math.ceil(count / most))
 
 

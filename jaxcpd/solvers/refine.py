@@ -11,6 +11,7 @@ from jaxcpd.algebra.matching import match_score
 from jaxcpd.algebra.node import changed
 from jaxcpd.compression.growth import grow
 from jaxcpd.compression.projection import Projection
+from jaxcpd.data import sites
 from jaxcpd.data.forms.dense import Dense
 from jaxcpd.model.compress import groups, in_bases
 from jaxcpd.model.objective import Objective
@@ -55,7 +56,7 @@ class Refiner:
         lossless = all(basis is None for look in looks.values() for basis in look.bases)
         self.needless = lossless and self.solvers[0] is solvers[0]
         self.groups = groups(whole)
-        self.precisions = {term.name: float(term.precision) for term in whole.terms}
+        self.precisions = whole.precisions
         self.floor = float(whole.floor)
 
     def best(self, finishes: Sequence[Finish]) -> Outcome:
@@ -86,7 +87,8 @@ class Refiner:
         if abs(a.loss - b.loss) <= 1e-9 * abs(a.loss - self.cores.offset) + self.floor:
             return True
         first, second = self.cores.local(a.params), self.cores.local(b.params)
-        return all(match_score(first[name], second[name]) > 0.999 for name in first)
+        own = filter(sites.has, first)
+        return not sites.total(any(match_score(first[n], second[n]) <= 0.999 for n in own))
 
     def _refine(self, finish: Finish, to_beat: float) -> Outcome:
         objective, steps = self.cores, 0
@@ -128,8 +130,8 @@ def full_loss(
     the share lost in compression is mostly rounding. Then it takes a pass over the `whole` data.
     """
     local, lifted = on_host(objective.local(params)), on_host(objective.lifted(params))
-    loss, errors = objective.cost(params), {}
-    for term in objective.terms:
+    loss, errors = objective.cost(params), dict.fromkeys(local, 0.0)
+    for term in (term for term in objective.terms if sites.has(term.name)):
         model = local[term.name]
         error = float(term.form.squared_error(absorb(model)))
         strays = any(objective.mode(mode).full for mode in term.modes)
@@ -142,4 +144,5 @@ def full_loss(
         plain = term.precision * error + term.shrinkage(model)
         loss += plain if term.form.is_quadratic else term.error(model)
         errors[term.name] = error
-    return float(loss), errors
+    loss, errors = sites.total((loss, errors))
+    return float(loss), {name: float(errors[name]) for name in local}

@@ -11,6 +11,7 @@ from jaxcpd.algebra.pencil import factors_given, pencil_axes
 from jaxcpd.algebra.products import unfold
 from jaxcpd.algebra.solo import alternate, random_factors, solo_fit
 from jaxcpd.algebra.subspaces import leading, lift, lower, outside
+from jaxcpd.data import sites
 from jaxcpd.data.forms.base import Outline
 from jaxcpd.model.couplings.columns import implied
 from jaxcpd.model.mode import Mode
@@ -28,6 +29,15 @@ class Relay:
 
     def __init__(self, objective: Objective, dtype: np.dtype) -> None:
         self.objective, self.dtype = objective, dtype
+        # Processes must ask each other for these in one order, whichever of them will need one.
+        self._spans = {
+            (name, mode.name): self._span(objective.term(name), mode)
+            for mode in objective.modes
+            if mode.shared
+            and sites.several()
+            and len(set(map(frozenset, mode.columns().values()))) > 1
+            for name in mode.layout.names
+        }
 
     @functools.cached_property
     def needed(self) -> bool:
@@ -39,7 +49,9 @@ class Relay:
     @functools.cached_property
     def _outlines(self) -> dict[str, Outline]:
         outlines = {
-            term.name: term.form.outline(self.objective.rank(term)) for term in self.objective.terms
+            term.name: term.form.outline(self.objective.rank(term))
+            for term in self.objective.terms
+            if sites.has(term.name)
         }
         return {
             name: outline._replace(tensor=outline.tensor.astype(self.dtype, copy=False))
@@ -52,7 +64,12 @@ class Relay:
         placed: Models = {}
         term = leaders[attempt % len(leaders)]
         while True:
-            placed[term.name] = self._place(term, placed, rng, attempt < len(leaders))
+            own = (
+                self._place(term, placed, rng, attempt < len(leaders))
+                if sites.has(term.name)
+                else None
+            )
+            placed[term.name] = self._told(term, own, placed)
             modes = {mode for name in placed for mode in self.objective.term(name).modes}
             near = [t for t in ranked if t.name not in placed and modes & set(t.modes)]
             if not near:
@@ -75,7 +92,7 @@ class Relay:
         """Least for the data set that best determines the latent components by itself."""
         rank, modes = self.objective.rank(term), map(self.objective.mode, term.modes)
         mapped = sum(m.coupling.binds and not m.coupling.aligns(term.name) for m in modes)
-        shape = self._outlines[term.name].tensor.shape
+        shape = term.form.stored_shape
         return sum(n > 1 for n in shape) < 3, mapped, pencil_axes(shape, rank) is None, -rank
 
     def _place(self, term: Term, placed: Models, rng: np.random.Generator, first: bool) -> CP:
@@ -105,6 +122,20 @@ class Relay:
             factors[axis] = np.where(held[axis], guesses[axis], factors[axis])
         return CP(np.ones(rank), factors)
 
+    def _told(self, term: Term, own: CP | None, placed: Models) -> CP:
+        """A model as every process has it. Its owner tells only shared columns that are new."""
+        if own is not None and not sites.several():
+            return own
+        rank, guesses = self.objective.rank(term), self._guesses(term, placed)
+        zeros = [np.zeros((length, rank), self.dtype) for length in term.form.shape]
+        weights, factors = own or CP(np.zeros(rank), zeros)
+        for axis, mode in enumerate(map(self.objective.mode, term.modes)):
+            if mode.shared and (axis not in guesses or np.isnan(guesses[axis]).any()):
+                factors[axis] = sites.total(factors[axis].astype(self.dtype))
+            elif mode.shared:
+                factors[axis] = guesses[axis]
+        return CP(weights, factors)
+
     def _guesses(self, term: Term, placed: Models, rough: bool = False) -> dict[int, np.ndarray]:
         guesses = {}
         for axis, mode in enumerate(map(self.objective.mode, term.modes)):
@@ -127,7 +158,8 @@ class Relay:
         """For each place and component, its squared sines with what fitted data sets have there."""
         costs = np.zeros((self.objective.rank(term),) * 2)
         for axis, guess in self._guesses(term, placed, rough=True).items():
-            costs += np.nan_to_num(1 - cosines(guess, factors[axis]) ** 2)
+            known = ~np.isnan(guess[0])
+            costs[known] += 1 - cosines(guess[:, known], factors[axis]) ** 2
         return costs
 
     def _absence(self, term: Term, factors: list[np.ndarray], placed: Models) -> np.ndarray:
@@ -145,8 +177,18 @@ class Relay:
         self, mode: Mode, name: str, term: Term, factor: np.ndarray
     ) -> np.ndarray | None:
         """The squared sine between each column and the subspace of a data set not yet fitted."""
-        other, outline = self.objective.term(name), self._outlines[name]
-        axis, rank = other.axes(mode.name)[0], self.objective.rank(other)
-        span = lift(outline.bases[axis], leading([unfold(outline.tensor, axis)], rank)[0])
         seen = mode.coupling.carry(factor, term.name, name, True)
-        return None if seen is None else squared(outside(span, unit(seen))).sum(axis=0)
+        if seen is None:
+            return None
+        if (name, mode.name) not in self._spans:
+            self._spans[name, mode.name] = self._span(self.objective.term(name), mode)
+        return squared(outside(self._spans[name, mode.name], unit(seen))).sum(axis=0)
+
+    def _span(self, term: Term, mode: Mode) -> np.ndarray:
+        axis, rank = term.axes(mode.name)[0], self.objective.rank(term)
+        shape = term.form.shape[axis], min(rank, term.form.stored_shape[axis])
+        if not sites.has(term.name):
+            return sites.total(np.zeros(shape, self.dtype))
+        tensor, _, bases = self._outlines[term.name]
+        span = lift(bases[axis], leading([unfold(tensor, axis)], rank)[0])
+        return sites.total(span.astype(self.dtype))

@@ -8,9 +8,9 @@ import numpy as np
 
 from jaxcpd.algebra.arrays import Array, Tree
 from jaxcpd.algebra.cp import CP
+from jaxcpd.model.leaves import loaded
 from jaxcpd.model.links import Link, interchangeable
 from jaxcpd.model.objective import Models, Objective
-from jaxcpd.model.problem import loaded
 
 Flip = list[tuple[str, int]]
 """Axes, by data set, whose columns must change sign together."""

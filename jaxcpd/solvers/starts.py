@@ -4,8 +4,8 @@ import jax
 import numpy as np
 
 from jaxcpd.algebra.arrays import Tree
+from jaxcpd.model.draws import random_models
 from jaxcpd.model.objective import Objective
-from jaxcpd.model.problem import random_models
 from jaxcpd.solvers.relay import Relay
 from jaxcpd.solvers.rematch import rematch
 

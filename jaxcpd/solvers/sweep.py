@@ -1,6 +1,6 @@
 """One sweep of alternating least squares over all modes."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from typing import Literal
 
 import jax
@@ -10,22 +10,23 @@ from jaxcpd.algebra.arrays import Array, Tree, column_norms
 from jaxcpd.algebra.products import times_gram
 from jaxcpd.algebra.solves import Quadratic, diagonal, invert
 from jaxcpd.algebra.trees import difference, moved, select, value_and_gradient
-from jaxcpd.model.couplings.base import Factors
 from jaxcpd.model.mode import Mode
 from jaxcpd.model.objective import Objective
+from jaxcpd.model.term import Term
 from jaxcpd.solvers.base import rounding
 from jaxcpd.solvers.curvature import learned_stiffness
 
 Update = Literal["exact", "blue", "average"]
 
 
-def sweep(objective: Objective, params: Tree, update: Update) -> Tree:
-    """Update the weights that no private factor can stand in for, then each mode in turn."""
+def sweep(objective: Objective, params: Tree, update: Update, held: Collection[str] = ()) -> Tree:
+    """Update the weights that no private factor can stand in for, then each mode not `held`."""
     terms_exact = all(term.form.is_quadratic for term in objective.terms)
     new = _update_weights(objective, params)
     params = new if terms_exact and not objective.penalties else _shortened(objective, params, new)
     for mode in objective.modes:
-        params = _update_mode(objective, params, mode, update)
+        if mode.name not in held:
+            params = _update_mode(objective, params, mode, update)
     if jax.tree.leaves(params["learned"]):
         slope = value_and_gradient(objective.cost, params)[1]["learned"]
         step = jax.tree.map(jnp.divide, slope, learned_stiffness(objective, params))
@@ -44,7 +45,10 @@ def _update_mode(objective: Objective, params: Tree, mode: Mode, update: Update)
 
     quadratics, old = _quadratics(objective, params, mode), params["modes"][mode.name]
     if update != "exact" and mode.coupling.averages and len(quadratics) > 1:
-        quadratics = _separate(objective, quadratics, mode.factors(old), update)
+        quadratics = {
+            name: separate(objective.term(name), quadratics[name], factor, update)
+            for name, factor in mode.factors(old).items()
+        }
     handled = mode.coupling.overrides("update") and not mode.constraints
     penalised = objective.penalties or (mode.coupling.overrides("penalty") and not handled)
     new = with_mode(mode.update(old, quadratics, penalty if penalised else None))
@@ -100,22 +104,17 @@ def _nonnegative(quadratic: Quadratic, weights: Array) -> Array:
     return jax.lax.fori_loop(0, 10 * len(weights), improve, weights)
 
 
-def _separate(
-    objective: Objective, quadratics: Mapping[str, Quadratic], factors: Factors, update: Update
-) -> dict[str, Quadratic]:
-    """Round quadratics about each data set's own solution; their sum is least at the average."""
-    rounded = {}
-    for name, quadratic in quadratics.items():
-        factor, gram = factors[name], quadratic.gram
-        if update == "blue":
-            spread = (diagonal(invert(gram)) / column_norms(factor) ** 2).sum(axis=-1)
-        else:
-            spread = 1 / objective.term(name).precision
-        informed = diagonal(gram).sum(axis=-1) > 0
-        weight = jnp.where(informed, 1 / jnp.where(informed, spread, 1), 0)
-        gram = weight[..., None, None] * jnp.eye(factor.shape[1], dtype=gram.dtype)
-        rounded[name] = Quadratic(gram, times_gram(quadratic.minimiser(factor), gram))
-    return rounded
+def separate(term: Term, quadratic: Quadratic, factor: Array, update: Update) -> Quadratic:
+    """A round quadratic about a data set's own solution. A sum of them is least at the average."""
+    gram = quadratic.gram
+    if update == "blue":
+        spread = (diagonal(invert(gram)) / column_norms(factor) ** 2).sum(axis=-1)
+    else:
+        spread = 1 / term.precision
+    informed = diagonal(gram).sum(axis=-1) > 0
+    weight = jnp.where(informed, 1 / jnp.where(informed, spread, 1), 0)
+    gram = weight[..., None, None] * jnp.eye(factor.shape[1], dtype=gram.dtype)
+    return Quadratic(gram, times_gram(quadratic.minimiser(factor), gram))
 
 
 def _shortened(objective: Objective, old: Tree, new: Tree) -> Tree:

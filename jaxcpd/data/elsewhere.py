@@ -1,0 +1,76 @@
+"""Stand-ins for the data sets of other processes."""
+
+import collections
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxcpd.data import sites
+from jaxcpd.data.blocks import Kept, Kernel, added
+from jaxcpd.data.dataset import Data
+
+
+class Elsewhere:
+    """Zeros that take no memory, and no time to pass over."""
+
+    def __init__(self, shape: Any, dtype: Any) -> None:
+        self.shape, self.dtype = tuple(shape), np.dtype(dtype)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        return np.broadcast_to(np.zeros((), self.dtype), self.shape)[index]
+
+    def reduce_blocks(self, kernel: Kernel, kept: Kept) -> list[np.ndarray]:
+        corner = (slice(0, 1),) * len(self.shape)
+        parts = kernel(np.array(self[corner], np.result_type(self.dtype, float)), corner)
+        return added(self.shape, kept, ((k, corner, part) for k, part in enumerate(parts)))
+
+
+def everyones(sets: Mapping[str, Data]) -> dict[str, Data]:
+    """This process's data sets among stand-ins for the others', in the order of the processes."""
+    for name, data in sets.items():
+        if data.loss is not None:
+            raise ValueError(
+                f"Data set {name!r} has its own loss, and a fit across processes needs squared "
+                "error. Set its outliers to NaN instead."
+            )
+    described = sites.by_name({name: _description(data) for name, data in sets.items()})
+    uses = collections.Counter(mode for own in described.values() for mode in set(own["modes"]))
+    labels = sites.by_name(
+        {
+            name: [
+                (axis, _plain(own))
+                for axis, own in data.labels.items()
+                if uses[data.modes[axis]] > 1
+            ]
+            for name, data in sets.items()
+        }
+    )
+    every = {}
+    for name, own in described.items():
+        every[name] = Data(Elsewhere(own.pop("shape"), own.pop("dtype")), **own)
+        every[name].labels = {axis: np.array(*plain) for axis, plain in labels[name]}
+    return every | dict(sets)
+
+
+def _description(data: Data) -> dict[str, Any]:
+    return {
+        "shape": [int(length) for length in data.values.shape],
+        "dtype": data.values.dtype.str,
+        "modes": data.modes,
+        "sigma": None if data.sigma is None else float(data.sigma),
+        "weight": float(data.weight),
+    }
+
+
+def _plain(labels: np.ndarray) -> tuple[list, str]:
+    """The arguments of `np.array` that give the labels again."""
+    if labels.dtype.kind in "mM":
+        return labels.astype(np.int64).tolist(), labels.dtype.str
+    values = [label.item() if isinstance(label, np.generic) else label for label in labels]
+    if not all(isinstance(label, str | int | float) for label in values):
+        raise TypeError(
+            "Across processes, the labels of a shared mode must be strings, numbers, or times "
+            f"without a zone, not such as {values[0]!r}."
+        )
+    return values, labels.dtype.str

@@ -1,0 +1,96 @@
+"""ALS over a network whose nodes each hold one data set, as one device sees it."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxcpd.algebra.arrays import Array, Tree
+from jaxcpd.algebra.node import Node
+from jaxcpd.algebra.solves import Quadratic
+from jaxcpd.data.sites import AXIS
+from jaxcpd.model.couplings.columns import count, spread, spread_gram
+from jaxcpd.model.mode import Mode
+from jaxcpd.model.nodes import ALL, OWN
+from jaxcpd.model.objective import Objective
+from jaxcpd.solvers.consensus import Mixing
+from jaxcpd.solvers.sweep import Update, separate, sweep
+
+
+class Network(Node):
+    """Stands in for an `Objective` inside `shard_map`. Only sums over nodes leave the device.
+
+    Nodes of one kind are one objective with a leading axis, and so are their parameters, which
+    include each node's copy of the `shared` factors. Devices have equally many nodes of a kind;
+    those that only fill a place are not `live`.
+    """
+
+    kinds: list[Objective]
+    live: list[Array]
+    shared: list[Mode]
+    mixing: Mixing | None
+    energy: Array
+    cancelling: Array
+
+    def error(self, params: Tree) -> Array:
+        errors = map(jax.vmap(Objective.error), self.kinds, params)
+        return jax.lax.psum(sum(_live(*pair).sum() for pair in zip(self.live, errors)), AXIS)
+
+    def feasible(self, params: Tree) -> Tree:
+        return list(map(jax.vmap(Objective.feasible), self.kinds, params))
+
+    def sweep(self, params: Tree, update: Update) -> Tree:
+        """Each node updates what is its own. Then all update each shared factor together."""
+        names = {mode.name for mode in self.shared}
+        alone = jax.vmap(lambda node, own: sweep(node, own, update, held=names))
+        params = list(map(alone, self.kinds, params))
+        for mode in self.shared:
+            params = self._update_shared(mode, params, update)
+        return params
+
+    def _update_shared(self, mode: Mode, params: Tree, update: Update) -> Tree:
+        def offer(node: Objective, own: Tree) -> Quadratic:
+            """The node's Gram matrix and product, with each column in its latent place."""
+            term, model = node.terms[0], node.local(own)[OWN]
+            axis, columns = term.axes(mode.name)[0], node.mode(mode.name).columns()
+            quadratic = term.quadratic(model, axis)
+            if update != "exact":
+                quadratic = separate(term, quadratic, model.factors[axis], update)
+            place = columns[OWN], count(columns)
+            return Quadratic(spread_gram(quadratic.gram, *place), spread(quadratic.target, *place))
+
+        def solve(own: Tree, pooled: Quadratic) -> Tree:
+            latent = mode.update(own["modes"][mode.name], {ALL: pooled})
+            return own | {"modes": own["modes"] | {mode.name: latent}}
+
+        offers = {
+            k: _live(self.live[k], jax.vmap(offer)(kind, params[k]))
+            for k, kind in enumerate(self.kinds)
+            if mode.name in kind.terms[0].modes
+        }
+        if self.mixing is None:
+            sums = jax.tree.map(lambda *parts: sum(x.sum(axis=0) for x in parts), *offers.values())
+            pooled, axis = dict.fromkeys(offers, jax.lax.psum(sums, AXIS)), None
+        else:
+            pooled, axis = self._agreed(offers, self.mixing), 0
+        return [
+            jax.vmap(solve, (0, axis))(own, pooled[k]) if k in offers else own
+            for k, own in enumerate(params)
+        ]
+
+    def _agreed(self, offers: dict[int, Quadratic], mixing: Mixing) -> dict[int, Quadratic]:
+        """Each node's mean of the offers. A node without the mode offers zero, and relays."""
+        sizes = [len(live) for live in self.live]
+
+        def stacked(*parts: Array) -> Array:
+            shape = max((part.shape[1:] for part in parts), key=len)
+            full = dict(zip(offers, map(jax.vmap(lambda x: jnp.broadcast_to(x, shape)), parts)))
+            none = (jnp.zeros((size, *shape), parts[0].dtype) for size in sizes)
+            return jnp.concatenate([full.get(k, zeros) for k, zeros in enumerate(none)])
+
+        grams, targets = mixing(jax.tree.map(stacked, *offers.values()))
+        rows = {k: slice(sum(sizes[:k]), sum(sizes[: k + 1])) for k in offers}
+        return {k: Quadratic(grams[own], targets[own]) for k, own in rows.items()}
+
+
+def _live(live: Array, tree: Tree) -> Tree:
+    """Zero for the nodes that fill a place, whatever they have computed."""
+    return jax.tree.map(lambda x: jax.vmap(jnp.where, (0, 0, None))(live, x, 0), tree)
