@@ -102,7 +102,7 @@ def apart(function: Any, *arguments: Any) -> Any:
 def main() -> None:
     kinds = ["in memory", "memmap", "HDF5", "Zarr", "Dask on Zarr", "generated"]
     print(
-        "| two tensors | each | passes | peak memory | time | 1 - match with memory | with truth |"
+        "| two tensors | each | passes | peak memory | time | 1 - match, in memory | truth |"
     )
     print("|---" * 7 + "|")
     for kind, length in [(kind, 500) for kind in kinds] + [("generated", 1078)]:
