@@ -7,7 +7,7 @@ array, a vector of strings for text, and `None` for what only MATLAB can open.
 import math
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -32,7 +32,7 @@ _DEFLATE = 1040
 def read_matlab(request: Request) -> Any:
     import scipy.io
 
-    wanted = request.variable and request.variable.split(".")[0]
+    wanted = (request.variable or "").split(".")[0]
     with request.path.open("rb") as file:
         is_hdf5 = scipy.io.matlab.matfile_version(file)[0] == 2
     load = _load_hdf5 if is_hdf5 else _load_classic
@@ -72,18 +72,34 @@ def _shape(value: Any) -> tuple[int, ...] | None:
     return tuple(value.shape) if value is not None and value.dtype.kind in "biufc" else None
 
 
-def _load_classic(request: Request, wanted: str | None) -> dict[str, Any]:
+def _load_classic(request: Request, wanted: str) -> dict[str, Any]:
     import scipy.io
 
     with request.path.open("rb") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # About variables that only MATLAB can open.
-        contents = {name: (shape, kind) for name, shape, kind in scipy.io.whosmat(file)}
+        contents = {name: (shape, kind) for name, shape, kind in _contents(file)}
         names = [wanted] if wanted in contents else [n for n in contents if not n.startswith("__")]
         for name in names:
             _check_size(name, *contents[name], request)
         # With mat_dtype=True, SciPy would drop the imaginary parts.
         loaded = scipy.io.loadmat(file, variable_names=names, spmatrix=False)
     return {name: _plain(loaded.get(name), "int" in contents[name][1]) for name in names}
+
+
+def _contents(file: IO[bytes]) -> list[tuple[str, tuple[int, ...], str]]:
+    """The name, shape and class of each variable, from its header."""
+    from scipy.io.matlab import varmats_from_mat, whosmat
+
+    try:
+        return whosmat(file)
+    except TypeError:  # A string, table or other classdef object has no shape in its header.
+        contents = []
+        for name, part in varmats_from_mat(file):
+            try:
+                contents += whosmat(part)
+            except TypeError:
+                contents.append((name, (), "object"))
+        return contents
 
 
 def _check_size(name: str, shape: tuple[int, ...], kind: str, request: Request) -> None:
@@ -108,7 +124,7 @@ def _plain(value: Any, is_integer: bool = False) -> Any:
     return value.astype(float) if value.dtype.kind in "iu" and not is_integer else value
 
 
-def _load_hdf5(request: Request, wanted: str | None) -> dict[str, Any]:
+def _load_hdf5(request: Request, wanted: str) -> dict[str, Any]:
     import h5py
 
     file = h5py.File(request.path, "r")

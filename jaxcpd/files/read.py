@@ -9,11 +9,15 @@ from typing import Any, Literal
 
 from jaxcpd.data.checks import listed
 from jaxcpd.data.dataset import Data, is_xarray
+from jaxcpd.files.delimited import read_delimited
+from jaxcpd.files.folder import sample_files, stack
 from jaxcpd.files.hdf5 import read_hdf5
 from jaxcpd.files.matlab import read_matlab
 from jaxcpd.files.netcdf import read_netcdf, renamed
 from jaxcpd.files.npy import read_npy, read_npz
-from jaxcpd.files.request import DAMAGED, NOT_UTF8, Refusal, Request, sized, unnamed
+from jaxcpd.files.request import DAMAGED, NOT_UTF8, Refusal, Request, ending, sized, unnamed
+from jaxcpd.files.tns import read_tns
+from jaxcpd.files.xlsx import read_xlsx
 from jaxcpd.files.zarr import is_zarr, read_zarr
 
 _READERS: dict[str, Callable[[Request], Any]] = {
@@ -22,6 +26,9 @@ _READERS: dict[str, Callable[[Request], Any]] = {
     ".mat": read_matlab,
     **dict.fromkeys([".nc", ".nc4", ".cdf"], read_netcdf),
     **dict.fromkeys([".h5", ".hdf5", ".hdf"], read_hdf5),
+    **dict.fromkeys([".tns", ".tns.gz"], read_tns),
+    **dict.fromkeys([".csv", ".csv.gz", ".tsv", ".tsv.gz", ".txt", ".dat"], read_delimited),
+    **dict.fromkeys([".xlsx", ".xlsm"], read_xlsx),
 }
 
 
@@ -82,19 +89,14 @@ def read(
         raise ValueError(f"{os.fspath(path)}: {refusal}") from refusal.__cause__
 
 
-def _ending(path: Path) -> str:
-    name = path.name.lower()
-    return Path(name[:-3]).suffix + ".gz" if name.endswith(".gz") else Path(name).suffix
-
-
 def _reader(path: Path) -> Callable[[Request], Any]:
     if path.is_dir():
-        return read_zarr
-    if _ending(path) not in _READERS:
+        return read_zarr if is_zarr(path) else _read_folder
+    if ending(path) not in _READERS:
         raise Refusal(f"Its ending names no format that is read. Save it as {', '.join(_READERS)}.")
     if not path.stat().st_size:
         raise Refusal("The file is empty. Save or copy it again.")
-    return _READERS[_ending(path)]
+    return _READERS[ending(path)]
 
 
 def _open(request: Request) -> Any:
@@ -109,14 +111,25 @@ def _open(request: Request) -> Any:
         raise Refusal(f"It cannot be read ({reason}). {DAMAGED}") from error
 
 
+def _read_folder(request: Request) -> Any:
+    if request.modes is not None and len(request.modes) != 3:
+        raise Refusal("A folder needs three modes: for the files, their rows and their columns.")
+    matrices = {}
+    for path in sample_files(request.path, _READERS):
+        one = dataclasses.replace(request, path=path, modes=request.modes and request.modes[1:])
+        try:
+            matrices[path] = _named(_open(one), None)
+        except Refusal as refusal:
+            raise Refusal(f"In {path.name}: {refusal}") from refusal.__cause__
+    return stack(matrices)
+
+
 def _named(data: Any, modes: tuple[str, ...] | None) -> Any:
     if is_xarray(data, "Dataset"):
         return data
     shape = data.values.shape if isinstance(data, Data) else data.shape
     if len(shape) < 2 or 0 in shape:
-        raise Refusal(
-            f"Its array has shape {shape}. A data set needs two or more modes, not empty."
-        )
+        raise Refusal(f"Its array has shape {shape}, and needs two or more modes, none empty.")
     if modes is None:
         return data
     if len(modes) != len(shape):

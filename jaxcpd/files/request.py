@@ -87,6 +87,11 @@ def check_backed(name: str, shape: Sequence[int], path: Path) -> None:
     check_room(size, f"Array {name!r} ({sized(shape)})", remedy)
 
 
+def ending(path: Path) -> str:
+    name = path.name.lower()
+    return Path(name[:-3]).suffix + ".gz" if name.endswith(".gz") else Path(name).suffix
+
+
 def open_text(path: Path) -> TextIO:
     if path.suffix.lower() == ".gz":
         return gzip.open(path, "rt", encoding="utf-8-sig")
@@ -103,7 +108,7 @@ def dense(
     """An array with whichever names and labels its axes have. A repeated name is not used."""
     import xarray as xr
 
-    names = list(names) or [None] * len(values.shape)
+    names = names or [None] * len(values.shape)
     dims = [name if name and names.count(name) == 1 else unnamed(k) for k, name in enumerate(names)]
     coords = {dim: along for dim, along in zip(dims, labels) if along is not None}
     return xr.DataArray(xr.Variable(dims, values), coords)

@@ -1,0 +1,135 @@
+"""The cells of a table as numbers and as labels."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from jaxcpd.files.request import Refusal
+
+_MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"])
+_MINUS = "\N{MINUS SIGN}"
+_GAPS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+_OTHER = {".": ",", ",": "."}
+_PLAIN = {
+    mark: re.compile(rf"[+-]?(?:(?:\d+[{mark}]?\d*|[{mark}]\d+)(?:e[+-]?\d+)?|inf(?:inity)?)", re.I)
+    for mark in _OTHER
+}
+_GROUPED = {
+    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:[{other}{_GAPS}]\d{{3}})+(?:[{mark}]\d*)?")
+    for mark, other in _OTHER.items()
+}
+_CODE = re.compile(r"[+-]?0\d|.*[eE]\d|.*[nN]")
+"""Numbers that are written as no program writes them, such as 007 and 1e3, are names."""
+_QUANTITY = re.compile(rf"[<>=~$€£(+{_MINUS}\s-]*[.,]?\d")
+
+
+@dataclasses.dataclass(frozen=True)
+class Notation:
+    """How a table writes its numbers."""
+
+    decimal: str
+    grouped: bool = False
+
+    @classmethod
+    def of(cls, cells: Iterable[str], decimal: str | None, expect_points: bool) -> "Notation":
+        """Go by the numbers that can be read only one way, unless the mark is given."""
+        if decimal:
+            return cls(decimal, grouped=True)
+        sure = {".": 0, ",": 0}
+        doubtful = {}
+        for cell in cells:
+            mark = "," if "," in cell else "." if "." in cell else None
+            if mark and _PLAIN[mark].fullmatch(cell):
+                if _GROUPED[_OTHER[mark]].fullmatch(cell):
+                    doubtful[mark] = cell
+                else:
+                    sure[mark] += 1
+        if any(sure.values()):
+            return cls(max(sure, key=sure.__getitem__))
+        if cell := doubtful.get(",") or ("" if expect_points else doubtful.get(".", "")):
+            raise Refusal(
+                f"The mark in {cell!r} may separate decimals or thousands. "
+                "Pass decimal=',' or decimal='.' to say which is the decimal mark."
+            )
+        return cls(".")
+
+    def number(self, cell: str) -> float | None:
+        """NaN for a missing value, and `None` for text."""
+        cell = cell.replace(_MINUS, "-")
+        if _PLAIN[self.decimal].fullmatch(cell):
+            return float(cell.replace(",", "."))
+        if self.grouped and _GROUPED[self.decimal].fullmatch(cell):
+            return self.number(re.sub(f"[{_OTHER[self.decimal]}{_GAPS}]", "", cell))
+        return np.nan if cell.lower() in _MISSING else None
+
+    def labels(self, cells: Sequence[str]) -> np.ndarray:
+        """Numbers if that keeps every label as it is meant, and otherwise the text."""
+        numbers = np.array([self.number(cell) for cell in cells], float)
+        if (
+            not (np.abs(numbers) < 2**53).all()
+            or any(_CODE.match(cell) for cell in cells)
+            or len(set(numbers.tolist())) < len(set(cells))
+        ):
+            return np.array(cells, str)
+        return numbers.astype(np.int64) if is_whole(numbers) else numbers
+
+
+def is_whole(numbers: np.ndarray) -> bool:
+    return bool((np.isnan(numbers) | (numbers == np.round(numbers))).all())
+
+
+def is_monotonic(numbers: np.ndarray) -> bool:
+    return bool((numbers[1:] > numbers[:-1]).all() or (numbers[1:] < numbers[:-1]).all())
+
+
+class Column:
+    """The cells under one name. Each distinct cell is parsed once."""
+
+    def __init__(self, name: str, cells: np.ndarray, places: Sequence[str], notation: Notation):
+        import pandas as pd
+
+        self.name, self.cells, self.places, self.notation = name, cells, places, notation
+        self.codes, distinct = pd.factorize(cells)
+        self.distinct: list[str] = list(distinct)
+        parsed = [notation.number(cell) for cell in self.distinct]
+        self.text = np.array([number is None for number in parsed])[self.codes]
+        self.numbers = np.array(parsed, float)[self.codes]
+
+    @property
+    def is_unique(self) -> bool:
+        return len(self.distinct) == len(self.cells)
+
+    @cached_property
+    def is_words(self) -> bool:
+        """Whether it is text, with nothing that could be a measurement such as 12% or <0.5."""
+        return bool(self.text.any()) and not any(_QUANTITY.match(cell) for cell in self.distinct)
+
+    @cached_property
+    def is_text(self) -> bool:
+        return bool(self.text.sum() > np.isfinite(self.numbers).sum())
+
+    def values(self) -> np.ndarray:
+        if not self.text.any():
+            return self.numbers
+        row = self.text.argmax()
+        cell = self.cells[row]
+        remedy = "Correct it, leave it empty if it is missing, or remove its row or column."
+        if any(pattern.fullmatch(cell) for pattern in (*_GROUPED.values(), *_PLAIN.values())):
+            remedy = (
+                "Use one decimal mark throughout. To have thousands separators read, name the "
+                "decimal mark with decimal='.' or decimal=','."
+            )
+        raise Refusal(
+            f"{self.places[row]} has {cell[:40]!r} in column {self.name!r}, which is not a number. "
+            f"{remedy}"
+        )
+
+    def labels(self) -> np.ndarray:
+        """One for each distinct cell, in order of first appearance."""
+        if "" in self.distinct:
+            place = self.places[(self.cells == "").argmax()]
+            raise Refusal(f"{place} has no label in column {self.name!r}. Fill it in or remove it.")
+        return self.notation.labels(self.distinct)

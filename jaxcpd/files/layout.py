@@ -1,0 +1,193 @@
+"""Where a table lies among the rows of a file, and whether it has a header."""
+
+import dataclasses
+import re
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcpd.files.cells import Column, Notation, is_monotonic, is_whole
+from jaxcpd.files.request import Refusal
+
+_IDENTIFIER = re.compile(
+    r"(.*[\W_])?(id|(sample|subject|patient|donor|participant|specimen)s?[\W_]?(id|no|number)?"
+    r"|name|label|index)\W*|.*(?-i:[a-z]I[Dd])|#",
+    re.I,
+)
+_AXIS = re.compile(
+    r"(time|year|day|wave.*|nm|em|emission|ex|excitation|ppm|m/z|freq\w*|row)(\W.*|_.*)?", re.I
+)
+
+
+class Row(NamedTuple):
+    """Cells without surrounding space, and the number of the line on which they end."""
+
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return len(self.cells) - self.cells.count("")
+
+    @property
+    def extent(self) -> int:
+        return next(k for k in range(len(self.cells), 0, -1) if self.cells[k - 1])
+
+
+@dataclasses.dataclass
+class Table:
+    """Without a header, the columns are named by their numbers."""
+
+    columns: list[Column]
+    has_header: bool
+
+
+def names_samples(name: str) -> bool:
+    return bool(_IDENTIFIER.fullmatch(name))
+
+
+def names_labels(name: str) -> bool:
+    """Whether a name at the top left says that labels, not measurements, stand below it."""
+    return names_samples(name) or bool(_AXIS.fullmatch(name)) or "\\" in name
+
+
+def alike(a: str, b: str) -> bool:
+    """Whether two names are of one series, as s1 and s2 are, or a and b."""
+    return len(a) == len(b) == 1 or re.sub(r"\d+", "0", a) == re.sub(r"\d+", "0", b)
+
+
+def stands_out(edge: np.ndarray, rest: np.ndarray) -> bool:
+    """Whether numbers run in order, as along an axis, and are of another kind than the rest."""
+    rest = rest[np.isfinite(rest)]
+    if len(edge) < 2 or not rest.size or not is_monotonic(edge):
+        return False
+    return bool(edge.min() > 2 * np.abs(rest).max()) or (is_whole(edge) and not is_whole(rest))
+
+
+def find_table(rows: list[Row], notation: Notation, header: bool | None, unit: str) -> Table:
+    """The table in rows that are not blank. `unit` is what messages call a row."""
+    rows = _flush_left(_without_notes(_flush_left(rows), notation))
+    if len(rows) < 2:
+        raise Refusal("It holds no table: that needs a header and a row, or two rows of numbers.")
+    grid = _grid(rows, unit)
+    places = [f"{unit} {row.line}" for row in rows]
+    first = grid[0]
+    columns = [Column(name, cells, places[1:], notation) for name, cells in zip(first, grid[1:].T)]
+    if _has_header(columns, places[0]) if header is None else header:
+        return Table([column for column in columns if column.name or any(column.distinct)], True)
+    numbered = enumerate(grid.T, 1)
+    return Table([Column(str(k), cells, places, notation) for k, cells in numbered], False)
+
+
+def _without_notes(rows: list[Row], notation: Notation) -> list[Row]:
+    """Drop titles and export details above the table, and notes that stand apart below it."""
+    if not rows:
+        return rows
+    width = statistics.median_high(row.extent for row in rows[len(rows) // 2 :][-200:])
+    start = 0
+    while start < len(rows) - 1 and _is_title(rows[start], rows[start + 1 :][:50], width, notation):
+        start += 1
+    end = len(rows)
+    while end > start + 1 and rows[end - 1].filled == 1 and not _count(rows[end - 1], notation):
+        end -= 1
+    apart = (k for k in range(end, len(rows)) if rows[k].line > rows[k - 1].line + 1)
+    return rows[start : next(apart, len(rows))]
+
+
+def _count(row: Row, notation: Notation) -> int:
+    """How many cells are numbers."""
+    return int(np.isfinite(np.array([notation.number(c) for c in row.cells], float)).sum())
+
+
+def _words(row: Row, notation: Notation) -> int:
+    return sum(notation.number(cell) is None for cell in row.cells)
+
+
+def _is_title(row: Row, below: Sequence[Row], width: int, notation: Notation) -> bool:
+    if not _words(row, notation):
+        return False
+    if row.filled == 1 and (width > 2 or row.cells[0]):
+        return True
+    # Otherwise a row is a title only above a longer one that could be the header.
+    longer = next((o for o in below if o.filled > row.filled or o.extent > row.extent), None)
+    if longer is None or longer.filled < width - 1:
+        return False
+    if row.cells[0] and not longer.cells[0] and longer.filled == longer.extent - 1 >= row.extent:
+        return True
+    is_names = not _count(longer, notation) and (
+        _words(longer, notation) > _words(below[-1], notation)
+    )
+    if is_names or row.filled >= width - 1:
+        return is_names
+    first = next(cell for cell in row.cells if cell)
+    if names_labels(longer.cells[0]) and not alike(first, longer.cells[0]):
+        return True
+    return row.extent == len(row.cells) <= 3 and not alike(first, longer.cells[0])
+
+
+def _grid(rows: list[Row], unit: str) -> np.ndarray:
+    """Rows of one length, without the empty columns at their end."""
+    head, *body = rows
+    if all(len(row.cells) == len(head.cells) + 1 and row.cells[0] for row in body) and any(
+        row.cells[-1] for row in body
+    ):
+        rows = [Row(head.line, ["", *head.cells]), *body]  # R's write.table has no corner.
+    width = max(row.extent for row in rows)
+    if any(len(row.cells) < width for row in rows):
+        length = statistics.mode(len(row.cells) for row in rows)
+        usual = next(row for row in rows if len(row.cells) == length)
+        odd = next(
+            r for r in rows if (r.extent > length if length < width else len(r.cells) < width)
+        )
+        raise Refusal(
+            f"{unit} {odd.line} has {len(odd.cells)} fields, and {unit.lower()} {usual.line} has "
+            f"{length}. If the file is not cut short, give every row the same columns, and put "
+            "quotes around cells that contain the separator."
+        )
+    return np.array([row.cells[:width] for row in rows], object)
+
+
+def _flush_left(rows: list[Row]) -> list[Row]:
+    margin = min((next(k for k, cell in enumerate(row.cells) if cell) for row in rows), default=0)
+    return [Row(row.line, row.cells[margin:]) for row in rows] if margin else rows
+
+
+def _has_header(columns: list[Column], place: str) -> bool:
+    """`columns` are named by the first row, as if it were a header."""
+    if len(columns) < 2:
+        raise Refusal("It has one column. Separate columns with commas, semicolons or tabs.")
+    first, *others = columns
+    number = first.notation.number
+    measured = [column for column in others if not column.is_text] or others
+    if any(number(column.name) is None for column in measured):
+        # One word among numbers is a bad cell, unless a name stands in the corner.
+        words = sum(number(column.name) is None for column in columns)
+        return not first.name or number(first.name) is None or 2 * words >= len(columns)
+    edge = np.array([number(column.name) for column in measured], float)
+    rest = np.array([column.numbers for column in measured])
+    could = bool(np.isfinite(edge).all()) and len(set(edge)) == len(edge)
+    is_axis = could and stands_out(edge, rest)
+    is_grid = could and is_monotonic(edge) and first.is_unique
+    if not first.name:
+        if first.is_text or (is_grid and (is_axis or is_whole(edge) or len(edge) > 4)):
+            return True
+        if not could:
+            return False
+    elif number(first.name) is None:
+        if alike(first.name, first.cells[0]) or first.name in first.distinct:
+            return False
+        if names_labels(first.name) or (is_grid and (is_axis or not first.is_text)):
+            return True
+    elif not is_axis or not _leads(number(first.name), edge, first):
+        return False
+    raise Refusal(
+        f"{place} may hold the columns' labels or the first values. "
+        "Pass header=True for labels, or header=False for values."
+    )
+
+
+def _leads(corner: float | None, edge: np.ndarray, first: Column) -> bool:
+    """Whether a number in the corner belongs to an axis along the top, or pads two axes."""
+    return is_monotonic(np.append(np.array(corner, float), edge)) or is_monotonic(first.numbers)
