@@ -165,6 +165,7 @@ def test_plain_zarr(tmp_path, version):
     assert_array_equal(cpd.read(tmp_path / "g", "run/x"), X)
 
 
+@pytest.mark.filterwarnings("ignore:The Pickle codec")
 def test_a_zarr_store_that_asks_for_pickle_is_refused(tmp_path):
     path = save(STUDY, tmp_path / "old.zarr")
     metadata = json.loads((path / "sample/.zarray").read_text())

@@ -97,6 +97,11 @@ def test_identifiers_are_kept_as_written(read, ids):
     check(read("id,t,y\n" + rows, "y", ["id", "t"]), [[1.5, 2.5]] * 3, id=ids, t=[1, 2])
 
 
+def test_labels_that_look_the_same_are_the_same(read):
+    text = "s,t,y\n\xe9 a,1,0.5\ne\u0301\xa0a,2,1.5\nb,1,2.5\nb,2,3.5\n"
+    check(read(text), [[0.5, 1.5], [2.5, 3.5]], s=["\xe9 a", "b"], t=[1, 2])
+
+
 def test_a_matrix_keeps_its_text_columns_as_coordinates(read):
     found = read("a,b,group,subject\n1.5,2,ill,12\n3,4,ill,11\n", modes=["subject", "assay"])
     check(found, [[1.5, 2], [3, 4]], subject=[12, 11], assay=["a", "b"])
@@ -133,6 +138,9 @@ def test_long_tables_by_name_and_by_inference(read):
         ),
         ("0,250,260\n300,0.3,0.2\n310,0.4,0.6\n", {"header": True}, [[0.3, 0.2], [0.4, 0.6]]),
         ("ann,0.3,0.2\nbob,0.4,0.6\n", {"header": False}, [[0.3, 0.2], [0.4, 0.6]]),
+        ("7,0.5\n3,0.1\n5,0.2\n", {"row_labels": True}, [[0.5], [0.1], [0.2]]),
+        ("10,20,30,40\n35,8,61,7\n", {"header": True}, [[35, 8, 61, 7]]),
+        ("a,b,c\n3,4,2\n3,5,0\n7,5,4\n", {"row_labels": False}, [[3, 4, 2], [3, 5, 0], [7, 5, 4]]),
         ("age,mass\n31,60.5\n45,70\n", {"row_labels": False}, [[31, 60.5], [45, 70]]),
         ("mouse,mass\n31,60.5\n45,70\n", {"row_labels": True}, [[60.5], [70]]),
         ("id,a,b\nx,1,2\nTotal,1,2\n", {"row_labels": True}, [[1, 2], [1, 2]]),
@@ -152,13 +160,17 @@ def test_an_ambiguity_names_the_option_that_settles_it(read, text, option, value
         (MATRIX.replace("\ns1", "\n,mg,mg,mg\ns1"), "Line 2 has 'mg' in column 'a'"),
         ("id,a,b,c\nx,1,5%,2\ny,2,6%,3\n", "Line 2 has '5%'"),
         ("0.1,oops,0.3\n0.4,0.5,0.6\n0.7,0.8,0.9\n", "Line 1 has 'oops'"),
+        ("id,a,b,c\nx,1,n.d.,2\ny,2,n.d.,3\n", "Line 2 has 'n.d.'"),
+        (",NA,255\n300,0.5,1\n301,2,0.1\n", "header=True"),
+        (LONG.replace("level\n", "level\n,,h,mg\n"), "Line 2 has no label"),
+        (LONG + "Total,,,18\n", "Line 7 has no label"),
         (MATRIX[:-7], "Line 3 has 2 fields, and line 1 has 4"),
         (MATRIX.replace("1.5", "1,5"), "Line 2 has 5 fields"),
         (MATRIX.replace("s2", '"s2'), "Line 3 .* quotation marks"),
         (MATRIX.replace("s2", "s1"), "Line 3 repeats line 2"),
         (MATRIX.replace(",b,", ",a,"), "Several columns are called 'a'"),
         (LONG + "d1,ill,5,9\n", "Line 7 repeats line 3"),
-        (LONG.replace("d3", ""), "Line 6 has no label in column 'donor'|which columns are modes"),
+        (LONG.replace("d3", ""), "Line 6 has no label in column 'donor'"),
         (LONG.partition("\n")[2], "no header"),
         ("1,1,0.5\n1,2,0.1\n2,1,0.7\n2,2,0.2\n", "no header"),
         ("sample,a,b\n", "no table"),
@@ -203,7 +215,7 @@ def test_sheets(tmp_path):
     ]
     days = [datetime.date(2024, 1, day) for day in (1, 2)]
     long = [["s", "day", "u", "v"], *([s, day, 0.5, day.day] for s in "ab" for day in days)]
-    path = workbook(tmp_path / "x.xlsx", eem=matrix)
+    path = workbook(tmp_path / "x.xlsx", notes=[["Version", 2]], eem=matrix)
     check(cpd.read(path), [[1.234, NAN], [2, 4]], id=["007", "8"], mode1=[250, 255.5])
     assert cpd.read(path, decimal=",")[0, 0] == 1.234
     path = workbook(path, eem=matrix, long=long)

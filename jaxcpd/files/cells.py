@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -11,7 +12,7 @@ from jaxcpd.files.request import Refusal
 
 _MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"])
 _MINUS = "\N{MINUS SIGN}"
-_GAPS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+_GAPS = " '"
 _OTHER = {".": ",", ",": "."}
 _PLAIN = {
     mark: re.compile(rf"[+-]?(?:(?:\d+[{mark}]?\d*|[{mark}]\d+)(?:e[+-]?\d+)?|inf(?:inity)?)", re.I)
@@ -21,9 +22,18 @@ _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:[{other}{_GAPS}]\d{{3}})+(?:[{mark}]\d*)?")
     for mark, other in _OTHER.items()
 }
-_CODE = re.compile(r"[+-]?0\d|.*[eE]\d|.*[nN]")
-"""Numbers that are written as no program writes them, such as 007 and 1e3, are names."""
+_CODE = re.compile(r"[+-]?0\d|.*[eE]\d")
+"""Labels such as 007 and 1e3 are names, although they can be read as numbers."""
 _QUANTITY = re.compile(rf"[<>=~$€£(+{_MINUS}\s-]*[.,]?\d")
+_FAILED = re.compile(r"[<>#].*|[-.?]|n\.?d\.?|bdl|lo[dq]|", re.I)
+"""What is written where a measurement failed."""
+
+
+def tidy(cell: str) -> str:
+    """One spelling for text that looks the same: accents composed, and ordinary spaces."""
+    if not cell.isascii():
+        cell = re.sub("[\xa0\u202f]", " ", unicodedata.normalize("NFC", cell))
+    return cell.strip()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,6 +91,19 @@ def is_whole(numbers: np.ndarray) -> bool:
     return bool((np.isnan(numbers) | (numbers == np.round(numbers))).all())
 
 
+def is_measured(numbers: np.ndarray) -> bool:
+    """Whether most of them have decimals."""
+    numbers = numbers[np.isfinite(numbers)]
+    return bool(2 * (numbers != np.round(numbers)).sum() > numbers.size)
+
+
+def is_even(numbers: np.ndarray) -> bool:
+    """Whether three or more rise or fall in equal steps."""
+    if len(numbers) < 3 or not np.isfinite(numbers).all() or numbers[0] == numbers[1]:
+        return False
+    return bool(np.allclose(np.diff(numbers), numbers[1] - numbers[0], atol=0))
+
+
 def is_monotonic(numbers: np.ndarray) -> bool:
     return bool((numbers[1:] > numbers[:-1]).all() or (numbers[1:] < numbers[:-1]).all())
 
@@ -105,6 +128,8 @@ class Column:
     @cached_property
     def is_words(self) -> bool:
         """Whether it is text, with nothing that could be a measurement such as 12% or <0.5."""
+        if all(_FAILED.fullmatch(cell) for cell in self.distinct):
+            return False
         return bool(self.text.any()) and not any(_QUANTITY.match(cell) for cell in self.distinct)
 
     @cached_property

@@ -6,7 +6,7 @@ import csv
 from collections.abc import Iterator
 from typing import Any
 
-from jaxcpd.files.cells import Notation
+from jaxcpd.files.cells import Notation, tidy
 from jaxcpd.files.layout import Row, find_table
 from jaxcpd.files.request import NOT_UTF8, Refusal, Request, open_text
 from jaxcpd.files.table import interpret
@@ -35,7 +35,7 @@ def _rows(lines: list[str], separator: str) -> Iterator[Row]:
     line = 0
     try:
         for cells in reader:
-            line, cells = reader.line_num, [cell.strip() for cell in cells]
+            line, cells = reader.line_num, [tidy(cell) for cell in cells]
             if any(cells):
                 yield Row(line, cells)
     except csv.Error as error:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxcpd.data.dataset import is_xarray
-from jaxcpd.files.cells import Notation
+from jaxcpd.files.cells import Notation, tidy
 from jaxcpd.files.request import Refusal, check_room, dense, ending, sized, some, unnamed
 
 _IGNORED = re.compile(r"[.~]|(readme|licen[cs]e)\b", re.I)
@@ -32,7 +32,7 @@ def sample_files(folder: Path, endings: Iterable[str]) -> list[Path]:
 
 
 def _stem(file: Path) -> str:
-    return file.name[: -len(ending(file))]
+    return tidy(file.name[: -len(ending(file))])
 
 
 def _natural(name: str) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcpd.files.cells import Column, Notation, is_monotonic, is_whole
+from jaxcpd.files.cells import Column, Notation, is_even, is_measured, is_monotonic, is_whole
 from jaxcpd.files.request import Refusal
 
 _IDENTIFIER = re.compile(
@@ -59,11 +59,13 @@ def alike(a: str, b: str) -> bool:
 
 
 def stands_out(edge: np.ndarray, rest: np.ndarray) -> bool:
-    """Whether numbers run in order, as along an axis, and are of another kind than the rest."""
-    rest = rest[np.isfinite(rest)]
-    if len(edge) < 2 or not rest.size or not is_monotonic(edge):
+    """Whether numbers run in order, as along an axis, and are unlike the rows of `rest`."""
+    values = rest[np.isfinite(rest)]
+    if len(edge) < 2 or not values.size or not is_monotonic(edge):
         return False
-    return bool(edge.min() > 2 * np.abs(rest).max()) or (is_whole(edge) and not is_whole(rest))
+    if len(edge) > 3 and is_even(edge) and not any(is_even(row) for row in rest):
+        return True
+    return bool(edge.min() > 2 * np.abs(values).max()) or (is_whole(edge) and is_measured(values))
 
 
 def find_table(rows: list[Row], notation: Notation, header: bool | None, unit: str) -> Table:
@@ -166,28 +168,26 @@ def _has_header(columns: list[Column], place: str) -> bool:
         words = sum(number(column.name) is None for column in columns)
         return not first.name or number(first.name) is None or 2 * words >= len(columns)
     edge = np.array([number(column.name) for column in measured], float)
-    rest = np.array([column.numbers for column in measured])
+    rest = np.array([column.numbers for column in measured]).T
     could = bool(np.isfinite(edge).all()) and len(set(edge)) == len(edge)
     is_axis = could and stands_out(edge, rest)
     is_grid = could and is_monotonic(edge) and first.is_unique
     if not first.name:
         if first.is_text or (is_grid and (is_axis or is_whole(edge) or len(edge) > 4)):
             return True
-        if not could:
+        if not could and not stands_out(first.numbers, rest.T):
             return False
     elif number(first.name) is None:
         if alike(first.name, first.cells[0]) or first.name in first.distinct:
             return False
         if names_labels(first.name) or (is_grid and (is_axis or not first.is_text)):
             return True
-    elif not is_axis or not _leads(number(first.name), edge, first):
-        return False
+    else:  # The number in the corner may begin an axis along the top, or pad two axes.
+        top = np.append(np.array(number(first.name), float), edge)
+        begins = stands_out(top, np.column_stack([first.numbers, rest]))
+        if not begins and not (is_axis and is_monotonic(first.numbers)):
+            return False
     raise Refusal(
         f"{place} may hold the columns' labels or the first values. "
         "Pass header=True for labels, or header=False for values."
     )
-
-
-def _leads(corner: float | None, edge: np.ndarray, first: Column) -> bool:
-    """Whether a number in the corner belongs to an axis along the top, or pads two axes."""
-    return is_monotonic(np.append(np.array(corner, float), edge)) or is_monotonic(first.numbers)

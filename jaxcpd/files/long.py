@@ -62,6 +62,12 @@ def find_keys(columns: Sequence[Column]) -> list[Column] | None:
     return None
 
 
+def by_chance(keys: Sequence[Column]) -> bool:
+    """Whether they are so few that a matrix of small counts could look like them."""
+    count = len(keys[0].cells)
+    return count < min(10, _size(keys)) and not any(key.is_text for key in keys)
+
+
 def follows(column: Column, key: Column) -> bool:
     """Whether a column only describes a mode's labels, as a diagnosis describes a donor."""
     return _groups([key, column]).max() == len(key.distinct) - 1

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxcpd.files import long
-from jaxcpd.files.cells import Column, is_monotonic, is_whole
+from jaxcpd.files.cells import Column, is_even, is_measured, is_monotonic, is_whole
 from jaxcpd.files.layout import Table, alike, names_labels, names_samples, stands_out
 from jaxcpd.files.request import Refusal, Request, dense, some
 
@@ -106,12 +106,19 @@ def _guess_keys(columns: Sequence[Column], variable: str | None) -> list[Column]
     if value is None and numeric and (len(numeric) == 1 or numeric[-1].name.lower() in _VALUES):
         others.remove(value := numeric[-1])
     texts = [column for column in others if column.is_text]
-    if keys := long.find_keys(others):
+    keys = long.find_keys(others)
+    if keys and not long.by_chance(keys):
         for column in texts:
             if "" not in column.distinct and not any(long.follows(column, key) for key in keys):
-                raise _unclear(f"It is not clear whether column {column.name!r} is a mode", columns)
+                fault = f"Column {column.name!r} is another mode, or has a label that is misspelt"
+                raise _unclear(fault, columns)
         return keys
     # The table is sparse, or has a fault that can be named.
+    if value:
+        value.values()
+    for column in texts:
+        if 0 < (column.cells == "").sum() <= len(column.cells) / 4:
+            column.labels()
     keys = [c for c in others if not any(long.follows(c, o) for o in texts if o is not c)]
     if len(keys) > 1 and all(key.is_text for key in keys):
         return keys
@@ -144,7 +151,7 @@ def _long(columns: Sequence[Column], keys: list[Column], variable: str | None) -
 def _matrix(table: Table, request: Request) -> Any:
     labels = _row_labels(table, request)
     others = [column for column in table.columns if column is not labels]
-    notes = [column for column in others if column.is_words and table.has_header and column.name]
+    notes = [c for c in others if c.is_words and c.notation.number(c.name) is None]
     measured = [column for column in others if column not in notes]
     if not measured:
         raise Refusal(f"It has no column of numbers. Its columns are {_names(table.columns)}.")
@@ -187,7 +194,8 @@ def _row_labels(table: Table, request: Request) -> Column | None:
         return first
     rest = np.array([column.numbers for column in others])
     if not table.has_header:
-        if len(first.cells) < 3 or not stands_out(first.numbers, rest):
+        is_ids = first.is_unique and is_whole(first.numbers) and all(map(is_measured, rest))
+        if len(first.cells) < 3 or not (is_ids or stands_out(first.numbers, rest)):
             return None
     else:
         number, asked = first.notation.number, request.modes or ("",)
@@ -215,4 +223,5 @@ def _could_be_labels(first: Column, others: Sequence[Column]) -> bool:
     if alike(first.name, others[0].name):
         rest = np.array([column.numbers for column in others])
         return len(first.cells) > 2 and stands_out(first.numbers, rest)
-    return is_whole(first.numbers) or (len(first.cells) > 4 and is_monotonic(first.numbers))
+    is_axis = is_even(first.numbers) or (len(first.cells) > 4 and is_monotonic(first.numbers))
+    return is_axis or is_whole(first.numbers)

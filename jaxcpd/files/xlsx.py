@@ -2,15 +2,20 @@
 
 import dataclasses
 import datetime
+import itertools
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
-from jaxcpd.files.cells import Notation
+from jaxcpd.files.cells import Notation, tidy
 from jaxcpd.files.layout import Row, find_table
-from jaxcpd.files.request import Refusal, Request, some
+from jaxcpd.files.request import DAMAGED, Refusal, Request, some
 from jaxcpd.files.table import interpret
+
+_NUMBER = re.compile(r"[+-]?\d[\d.,]*(e[+-]?\d+)?")
+_LAST_ROW = 2**20
 
 Cells = dict[tuple[int, int], Any]
 """The values of a sheet by row and column, with `None` for cells that have only a format."""
@@ -41,6 +46,7 @@ def _sheet(book: Any, variable: str | None) -> tuple[Any, str | None]:
         return sheets[name], column or None
     shown = [name for name, sheet in sheets.items() if sheet.sheet_state == "visible"]
     used = [name for name in shown if any(cell.value is not None for cell in _cells(sheets[name]))]
+    used = [name for name in used if _has_numbers(sheets[name])] or used
     if len(used) > 1:
         raise Refusal(
             f"It has several sheets. Name one of these as the variable: {some(used)}. "
@@ -49,11 +55,19 @@ def _sheet(book: Any, variable: str | None) -> tuple[Any, str | None]:
     return sheets[(used or list(sheets))[0]], variable
 
 
+def _has_numbers(sheet: Any) -> bool:
+    """Whether a sheet has more cells like numbers than a page of notes might."""
+    numbers = (c for c in _cells(sheet) if c.value is not None and _NUMBER.fullmatch(str(c.value)))
+    return len(list(itertools.islice(numbers, 2))) == 2
+
+
 def _cells(sheet: Any) -> Iterator[Any]:
     from openpyxl.cell.read_only import EMPTY_CELL
 
     sheet.reset_dimensions()  # The stored size may be wrong, and rows would be cut or padded to it.
-    for row in sheet.iter_rows():
+    for line, row in enumerate(sheet.iter_rows(), 1):
+        if line > _LAST_ROW:
+            raise Refusal(f"It has more rows than a sheet can. {DAMAGED}")
         for cell in row:
             # A formula whose result is empty text has no value, and the type "str".
             if cell is not EMPTY_CELL and (cell.value is not None or cell.data_type == "n"):
@@ -93,4 +107,4 @@ def _text(value: Any, decimal: str) -> str:
         return repr(value).replace(".", decimal)
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return str(value.date())
-    return str(value).strip()
+    return tidy(str(value))
