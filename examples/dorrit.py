@@ -9,15 +9,12 @@ analytes. Scattered light makes a few entries far larger than any low-rank model
 import sys
 
 import numpy as np
-import scipy.io
 from scipy.optimize import linear_sum_assignment
 
 import jaxcpd as cpd
 
-file = scipy.io.loadmat(sys.argv[1], mat_dtype=True)
-eem, known = file["EEM"][0, 0], file["Y"][0, 0]
-selection = [indices.ravel().astype(int) - 1 for indices in eem["includ"][:, 0]]
-values, concentrations = eem["data"][np.ix_(*selection)], known["data"][selection[0]]
+eem = cpd.read(sys.argv[1], "EEM", ("sample", "emission", "excitation"))
+concentrations = cpd.read(sys.argv[1], "Y", ("sample", "analyte")).sel(sample=eem["sample"])
 
 fits = {
     "least squares": (None, None),
@@ -28,7 +25,7 @@ fits = {
 print(f"{'':20} explained  correlation with hydroquinone, tryptophan, phenylalanine, dopa")
 correlations = {}
 for label, (loss, constraints) in fits.items():
-    data = cpd.Data(values, ("sample", "emission", "excitation"), loss=loss)
+    data = cpd.Data(eem, loss=loss)
     result = cpd.fit(data, rank=4, constraints=constraints, starts=2)
     pairs = np.abs(np.corrcoef(concentrations.T, result.factor("data", "sample").T)[:4, 4:])
     correlations[label] = pairs[linear_sum_assignment(-pairs)]

@@ -4,8 +4,6 @@ import warnings
 
 import numpy as np
 import pytest
-import scipy.io
-import xarray as xr
 from synthetic import dense, real_file
 from tensorly.decomposition import non_negative_parafac_hals
 
@@ -20,13 +18,12 @@ def best_correlations(scores, truth):
 
 @pytest.fixture(scope="module")
 def claus():
-    return scipy.io.loadmat(real_file("nway/claus.mat"), mat_dtype=True)
+    return {name: cpd.read(real_file("nway/claus.mat"), name).values for name in ("X", "y")}
 
 
 @pytest.fixture(scope="module")
 def serology():
-    with xr.open_dataset(real_file("serology/prepared.nc")) as file:
-        return file.load()
+    return cpd.read(real_file("serology/prepared.nc")).load()
 
 
 @pytest.mark.parametrize("solver", [None, cpd.ALS(), cpd.LBFGS()], ids=["default", "ALS", "LBFGS"])
@@ -57,13 +54,8 @@ def test_neither_serology_block_is_sacrificed_when_sigma_is_estimated(serology):
 
 
 def test_known_concentrations_do_not_spoil_the_fluorescence():
-    file = scipy.io.loadmat(real_file("nway/dorrit.mat"), mat_dtype=True)
-    eem = file["EEM"][0, 0]
-    selection = [indices.ravel().astype(int) - 1 for indices in eem["includ"][:, 0]]
-    data = {
-        "eem": cpd.Data(eem["data"][np.ix_(*selection)], ("sample", "em", "ex")),
-        "y": cpd.Data(file["Y"][0, 0]["data"][selection[0]], ("sample", "analyte")),
-    }
+    eem = cpd.read(real_file("nway/dorrit.mat"), "EEM")
+    data = {"eem": eem, "y": cpd.read(real_file("nway/dorrit.mat"), "Y").sel(Sample=eem["Sample"])}
     assert cpd.fit(data, 4).explained["eem"] == pytest.approx(0.9077, abs=2e-4)
 
 
