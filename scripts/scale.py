@@ -101,9 +101,7 @@ def apart(function: Any, *arguments: Any) -> Any:
 
 def main() -> None:
     kinds = ["in memory", "memmap", "HDF5", "Zarr", "Dask on Zarr", "generated"]
-    print(
-        "| two tensors | each | passes | peak memory | time | 1 - match, in memory | truth |"
-    )
+    print("| two tensors | each | passes | peak memory | time | 1 - match, in memory | truth |")
     print("|---" * 7 + "|")
     for kind, length in [(kind, 500) for kind in kinds] + [("generated", 1078)]:
         with tempfile.TemporaryDirectory() as folder:
@@ -118,8 +116,8 @@ def main() -> None:
             for other in (reference if length == 500 else None, truth)
         ]
         print(
-            f"| {kind} | {8e-9 * length**3:.0f} GB | {passes:g} | {peak:,.0f} MB | {seconds:.0f} s |",
-            " | ".join(gaps) + " |",
+            f"| {kind} | {8e-9 * length**3:.0f} GB | {passes:g} | {peak:,.0f} MB |",
+            f"{seconds:.0f} s | " + " | ".join(gaps) + " |",
             flush=True,
         )
 

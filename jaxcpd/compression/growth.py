@@ -13,6 +13,7 @@ from jaxcpd.compression.joint import Group, Pool, Slot
 from jaxcpd.compression.projection import Projection
 from jaxcpd.compression.survey import SPARE
 from jaxcpd.data import sites
+from jaxcpd.data.elsewhere import nothing
 
 
 class Growth(NamedTuple):
@@ -37,6 +38,14 @@ def grow(
     bases: dict[Slot, np.ndarray | None] = {}
     gain = 0.0
     for group in groups:
+        size = sum(2 * pool.rank + min(pool.rank, SPARE) for pool in group.pools)
+        if group.is_elsewhere:
+            bases.update(
+                dict.fromkeys(
+                    group.slots, nothing((group.length, size)) if size < group.length else None
+                )
+            )
+            continue
         name, axis = group.slots[0]
         present = looks[name].bases[axis]
         columns = []
@@ -52,7 +61,6 @@ def grow(
             if earlier is not None:
                 move = leading([outside(orthonormal(span, gradient), pool.span(earlier))], spare)[0]
             columns += [span, gradient, move]
-        size = sum(2 * pool.rank + min(pool.rank, SPARE) for pool in group.pools)
         basis = group.agreed(orthonormal(*columns)) if size < group.length else None
         bases.update(dict.fromkeys(group.slots, basis))
     return Growth(bases, float(sites.total(gain)))
@@ -66,8 +74,8 @@ def _slope(
     models: Mapping[str, CP],
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """The data's pull on a pool's subspace, its curvature, and the loss outside its basis."""
-    pulls, curvatures, missed = [], [], 0.0
-    for name, axis in pool.slots:
+    pulls, curvatures, missed = [0 * span], [np.zeros((span.shape[1],) * 2)], 0.0
+    for name, axis in (slot for slot in pool.slots if sites.has(slot[0])):
         look, factor = looks[name], models[name].factors[axis]
         factors = absorb(models[name], axis - 1)
         inside = [lower(basis, f).conj() for basis, f in zip(look.bases, factors)]

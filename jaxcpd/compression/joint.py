@@ -12,6 +12,7 @@ from jaxcpd.compression.projection import Projection
 from jaxcpd.compression.survey import SPARE
 from jaxcpd.data import sites
 from jaxcpd.data.checks import whole
+from jaxcpd.data.elsewhere import nothing
 
 Slot: TypeAlias = tuple[str, int]
 """A data set and one of its axes."""
@@ -57,6 +58,11 @@ class Group(NamedTuple):
     length: int
     shared: bool = False
 
+    @property
+    def is_elsewhere(self) -> bool:
+        """Whether only another process needs the basis, so that here only its size matters."""
+        return not self.shared and not sites.has(self.slots[0][0])
+
     def total(self, tree: Tree) -> Tree:
         """Complete a sum over the axes, some of which other processes may have."""
         return sites.total(tree) if self.shared else tree
@@ -86,16 +92,23 @@ def joint_bases(
         basis = None
         extra = [pool.span(around) for pool in group.pools] if around else []
         if sum(sizes) * (1 if size else 1.5) + sum(e.shape[1] for e in extra) < group.length:
-            sides = [_sides(pool, looks, precisions) for pool in group.pools]
-            if group.shared and sites.several():
-                parts = [leading_of_sum(own, n, group.total) for own, n in zip(sides, sizes)]
-            else:
-                parts = [leading(own, n)[0] for own, n in zip(sides, sizes)]
+            parts = [
+                _pooled(group, _sides(pool, looks, precisions), n)
+                for pool, n in zip(group.pools, sizes)
+            ]
             basis = group.agreed(
                 parts[0] if len(parts + extra) == 1 else orthonormal(*parts, *extra)
             )
         bases.update(dict.fromkeys(group.slots, basis))
     return bases
+
+
+def _pooled(group: Group, sides: list[Array], size: int) -> Array:
+    if group.is_elsewhere:
+        return nothing((group.length, size))
+    if group.shared and sites.several():
+        return leading_of_sum(sides or [nothing((group.length, 1))], size, group.total)
+    return leading(sides, size)[0]
 
 
 def _sides(
@@ -105,4 +118,5 @@ def _sides(
     return [
         unfold(looks[name].sides[axis], axis) * (precisions[name] / total) ** 0.5
         for name, axis in pool.slots
+        if sites.has(name)
     ]

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxcpd.algebra.arrays import Array, is_traced, namespace, squared
+from jaxcpd.algebra.arrays import Array, double, is_traced, namespace, squared
 from jaxcpd.algebra.products import mode_product, project, project_all_but_one
 from jaxcpd.data.blocks import Index, reduce_blocks
+from jaxcpd.data.elsewhere import Elsewhere, nothing
 
 
 class Projection(NamedTuple):
@@ -53,6 +54,8 @@ def rebased(look: Projection, bases: Sequence[Array | None]) -> Projection | Non
 
 def read(values: Array, bases: Sequence[Array | None], scale: Array | None = None) -> Projection:
     """Project the data in one pass, which also measures its norm if that is not given."""
+    if isinstance(values, Elsewhere):
+        return _blank(values, bases, scale)
     if isinstance(values, np.ndarray) and values.flags.fnc and not is_traced(bases):
         flipped = read(values.T, bases[::-1], scale)
         sides = tuple(np.ascontiguousarray(side.T) for side in flipped.sides[::-1])
@@ -74,6 +77,12 @@ def read(values: Array, bases: Sequence[Array | None], scale: Array | None = Non
     return Projection(
         tuple(bases), tuple(by_axis.get(k, core) for k in range(len(bases))), core, scale
     )
+
+
+def _blank(values: Elsewhere, bases: Sequence[Array | None], scale: Array) -> Projection:
+    dtype = np.result_type(values.dtype, float, *(b for b in bases if b is not None))
+    sizes = [n if b is None else b.shape[1] for n, b in zip(values.shape, bases)]
+    return Projection(tuple(bases), (), nothing(sizes, double(dtype)), scale)
 
 
 def _stream(

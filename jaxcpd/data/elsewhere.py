@@ -1,29 +1,28 @@
 """Stand-ins for the data sets of other processes."""
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxcpd.data import sites
-from jaxcpd.data.blocks import Kept, Kernel, added
 from jaxcpd.data.dataset import Data
 
 
 class Elsewhere:
-    """Zeros that take no memory, and no time to pass over."""
+    """An array that another process has. Here it is zero, and is never passed over."""
 
     def __init__(self, shape: Any, dtype: Any) -> None:
         self.shape, self.dtype = tuple(shape), np.dtype(dtype)
 
     def __getitem__(self, index: Any) -> np.ndarray:
-        return np.broadcast_to(np.zeros((), self.dtype), self.shape)[index]
+        return nothing(self.shape, self.dtype)[index]
 
-    def reduce_blocks(self, kernel: Kernel, kept: Kept) -> list[np.ndarray]:
-        corner = (slice(0, 1),) * len(self.shape)
-        parts = kernel(np.array(self[corner], np.result_type(self.dtype, float)), corner)
-        return added(self.shape, kept, ((k, corner, part) for k, part in enumerate(parts)))
+
+def nothing(shape: Sequence[int], dtype: Any = float) -> np.ndarray:
+    """Zeros that take no memory."""
+    return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 def everyones(sets: Mapping[str, Data]) -> dict[str, Data]:

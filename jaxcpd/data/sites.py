@@ -16,7 +16,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxcpd.algebra.arrays import Array, Tree, double
+from jaxcpd.algebra.arrays import Array, Tree
 
 AXIS = "device"
 
@@ -107,8 +107,10 @@ def total(tree: Tree) -> Tree:
     if not several() or not jax.tree.leaves(tree):
         return tree
     leaves, structure = jax.tree.flatten(tree)
-    leaves = [np.array(leaf, double(np.result_type(leaf)), order="C") for leaf in leaves]
-    in_step([(leaf.shape, leaf.dtype.kind) for leaf in leaves])
+    in_step([np.shape(leaf) for leaf in leaves])
+    # A process that has nothing to add may have real zeros where another has complex numbers.
+    complexes = _sum(np.array([np.iscomplexobj(leaf) for leaf in leaves], float))
+    leaves = [np.array(x, complex if c else float, order="C") for x, c in zip(leaves, complexes)]
     flat = [leaf.reshape(-1).view(float) for leaf in leaves]
     sums = np.split(_sum(np.concatenate(flat)), np.cumsum([len(part) for part in flat[:-1]]))
     return jax.tree.unflatten(

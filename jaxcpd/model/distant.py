@@ -8,7 +8,7 @@ import numpy as np
 from jaxcpd.algebra.arrays import Array
 from jaxcpd.data import sites
 from jaxcpd.data.dataset import Data
-from jaxcpd.data.elsewhere import Elsewhere
+from jaxcpd.data.elsewhere import Elsewhere, nothing
 from jaxcpd.data.forms.base import Form
 from jaxcpd.data.forms.dense import Dense
 from jaxcpd.data.forms.gappy import Gappy
@@ -59,7 +59,7 @@ class _Distant(Source):
     ) -> None:
         form: Form = Dense(np.float64(scale), Elsewhere(values.shape, dtype))
         if counts:
-            zeros, mask = (np.broadcast_to(np.zeros((), t), values.shape) for t in (dtype, bool))
+            zeros, mask = nothing(values.shape, dtype), nothing(values.shape, bool)
             form = _DistantGaps(form.scale, zeros, mask, counts)
         super().__init__(form, rank)
         self._entries, self._noises = entries, [noise]

@@ -11,6 +11,7 @@ from jaxcpd.algebra.arrays import Array, Tree, double
 from jaxcpd.algebra.node import changed
 from jaxcpd.compression.joint import Joint, joint_bases
 from jaxcpd.compression.projection import Projection
+from jaxcpd.data import sites
 from jaxcpd.data.align import Labels, align
 from jaxcpd.data.checks import known, positive
 from jaxcpd.data.dataset import as_array
@@ -138,7 +139,9 @@ class Problem:
         """
         size, whole, sources = Joint(size).size, self.whole(), self._sources()
         surveys = {
-            n: source.survey(size).look for n, source in sources.items() if source.form.compressible
+            n: source.survey(size).look
+            for n, source in sources.items()
+            if source.form.compressible and sites.has(n)
         }
         bases = joint_bases(groups(whole), surveys, whole.precisions, size, around)
         objective, looks = in_bases(whole, bases)
