@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxcpd.data.dataset import all_modes
+from jaxcpd.files.saved_names import unused
+
 if TYPE_CHECKING:
     import xarray as xr
 
@@ -12,16 +15,31 @@ if TYPE_CHECKING:
 
 
 def to_xarray(result: "Result") -> "xr.Dataset":
+    import pandas as pd
     import xarray as xr
 
+    modes = all_modes(result.modes.values())
     coords: dict[str, Any] = {}
+    variables: dict[str, Any] = {}
+    dimensions: dict[tuple[str, str | None], str] = {}
+    taken = set(modes)
+
+    def fresh(name: str) -> str:
+        taken.add(name := unused(name, taken))
+        return name
 
     def dimension(stem: str, owner: str, everyone: Mapping[str, np.ndarray]) -> str:
         """One name if all who have the axis agree on it, and else one for each."""
-        agreed = all(np.array_equal(labels, everyone[owner]) for labels in everyone.values())
-        name = stem if agreed else f"{stem} ({owner})"
-        coords[name] = everyone[owner]
-        return name
+        own, *others = (
+            pd.Index(labels, dtype=object if labels.dtype == object else None)
+            for labels in (everyone[owner], *everyone.values())
+        )
+        agreed = all(map(own.equals, others))
+        key = stem, None if agreed else owner
+        if key not in dimensions:
+            dimensions[key] = stem if agreed else fresh(f"{stem} ({owner})")
+            coords[dimensions[key]] = dimensions[key], own
+        return dimensions[key]
 
     def rows(mode: str) -> dict[str, np.ndarray]:
         owners = [name for name, own in result.modes.items() if mode in own]
@@ -29,32 +47,45 @@ def to_xarray(result: "Result") -> "xr.Dataset":
             n: result.labels.get((n, mode), np.arange(len(result.factor(n, mode)))) for n in owners
         }
 
-    stem = "component"
-    while any(stem in own for own in result.modes.values()):
-        stem += "_"
+    stem = fresh("component")
     components = {name: np.array(own) for name, own in result.components.items()}
-    variables: dict[str, Any] = {}
-    for name, (weights, factors) in result.models.items():
+
+    def latent_columns(owner: str, count: int) -> str:
+        return dimension(stem, owner, components | {owner: np.arange(count)})
+
+    for name, (weights, _) in result.models.items():
         columns = dimension(stem, name, components)
-        about = {"sigma": result.sigma[name], "explained": result.explained[name]}
-        variables[f"weights.{name}"] = (columns, weights, about)
-        for mode, factor in zip(result.modes[name], factors):
-            variables[f"factor.{name}.{mode}"] = (
+        about = {"data_set": name, "sigma": result.sigma[name], "explained": result.explained[name]}
+        variables[fresh(f"weights.{name}")] = columns, weights, about
+        for mode in dict.fromkeys(result.modes[name]):
+            variables[fresh(f"factor.{name}.{mode}")] = (
                 (dimension(mode, name, rows(mode)), columns),
-                factor,
+                result.factor(name, mode),
+                {"data_set": name, "mode": mode},
             )
     for mode in (mode for mode in result.couplings if mode in result.latents):
-        latent, axes, owner = result.latents[mode], rows(mode), f"latent {mode}"
+        latent, axes = result.latents[mode], rows(mode)
+        owner = unused(f"latent {mode}", components)
         same = [labels for labels in axes.values() if len(labels) == len(latent)]
         index = same[0] if same else np.arange(len(latent))
-        columns = dimension(stem, owner, components | {owner: np.arange(latent.shape[1])})
-        variables[f"latent.{mode}"] = (
-            (dimension(mode, owner, axes | {owner: index}), columns),
+        variables[fresh(f"latent.{mode}")] = (
+            (dimension(mode, owner, axes | {owner: index}), latent_columns(owner, latent.shape[1])),
             latent,
+            {"mode": mode, "coupling": result.couplings[mode]},
         )
-    about = {
+    if (tied := result.tied_weights) is not None:
+        columns = latent_columns(unused("tied", components), len(tied))
+        variables[fresh("tied_weights")] = columns, tied
+    return xr.Dataset(variables, coords, _attributes(result))
+
+
+def _attributes(result: "Result") -> dict[str, Any]:
+    """The seed is text, since it can be larger than any integer of NetCDF."""
+    outcome = {
         "loss": result.loss,
         "converged": int(result.converged),
         "degenerate": int(result.degenerate),
     }
-    return xr.Dataset(variables, coords, about)
+    notes = {"notes": "\n".join(result.notes)} if result.notes else {}
+    settings = {k: v if k == "starts" else str(v) for k, v in result.settings.items()}
+    return outcome | settings | notes

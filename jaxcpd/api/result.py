@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ from jaxcpd.algebra.cp import CP, absorb, expand
 from jaxcpd.analysis.residuals import leverage
 from jaxcpd.api import questions, views
 from jaxcpd.api.labelled import to_xarray
+from jaxcpd.api.save import save
 from jaxcpd.api.starts import StartTable
 from jaxcpd.api.summary import summary
 from jaxcpd.data.checks import fits_in_memory, known
 from jaxcpd.data.dataset import all_modes
+from jaxcpd.files.export import write_tables
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -156,6 +159,20 @@ class Result:
         An axis on which data sets differ is named for its owner, as in "time (eeg)".
         """
         return to_xarray(self)
+
+    def save(self, path: Any) -> None:
+        """Write one NetCDF-4 file, which `jaxcpd.load`, xarray, MATLAB and R can read.
+
+        A file that is already there is replaced only once the new one is complete.
+        """
+        save(self, path)
+
+    def to_csv(self, folder: Any) -> list[Path]:
+        """Write each variable of `to_xarray` as a labelled table, and return the files' paths.
+
+        Text that a spreadsheet would take for a formula gets an apostrophe in front.
+        """
+        return write_tables(folder, to_xarray(self))
 
     def __repr__(self) -> str:
         return summary(self)

@@ -1,7 +1,6 @@
 """A result as figures and pages."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from jaxcpd.algebra.cp import CP, normalise
 from jaxcpd.api import questions, summary
 from jaxcpd.data.checks import known
 from jaxcpd.data.dataset import all_modes
+from jaxcpd.files.atomic import write_atomically
 from jaxcpd.plots import page
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def report(result: "Result", path: Any, data: Any, study: "RankStudy | None") ->
         parts += [page.table([["data set", "core consistency"], *rows])] * bool(rows)
     for title, (words, figure) in sections.items():
         parts += [page.element("h2", title), page.element("p", words), page.image(figure, title)]
-    Path(path).write_text(page.page("jaxcpd report", parts), encoding="utf-8")
+    write_atomically(path, page.page("jaxcpd report", parts).encode())
 
 
 def _errors(result: "Result", data: Any) -> tuple[Mapping[str, CP] | None, str]:

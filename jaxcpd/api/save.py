@@ -1,0 +1,43 @@
+"""A result to a file."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import jax
+
+from jaxcpd.algebra.cp import CP
+
+if TYPE_CHECKING:
+    from jaxcpd.api.result import Result
+
+
+def save(result: "Result", path: Any) -> None:
+    from jaxcpd.files.saved import write_saved
+
+    record = _fields(result) | {
+        "models": _records(result.models),
+        "parameters": _plain(result.parameters),
+        "starts": _fields(result.starts) | {"cores": _records(result.starts.cores)},
+    }
+    write_saved(path, result.to_xarray(), record)
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+def _records(models: Mapping[str, CP]) -> dict[str, Any]:
+    return {name: model._asdict() for name, model in models.items()}
+
+
+def _plain(tree: Any) -> Any:
+    """A pytree of dicts, lists and tuples. Any other node becomes a dict of its children."""
+    if isinstance(tree, dict):
+        return {key: _plain(child) for key, child in tree.items()}
+    if type(tree) in (list, tuple):
+        return type(tree)(map(_plain, tree))
+    if tree is None or jax.tree_util.all_leaves([tree]):
+        return tree
+    children = jax.tree.leaves_with_path(tree, lambda node: node is not tree)
+    return {jax.tree_util.keystr(path, simple=True): _plain(child) for path, child in children}
