@@ -19,7 +19,8 @@ def load(path: Any) -> Result:
 
 def _result(record: dict[str, Any]) -> Result:
     starts = record["starts"] | {"cores": _models(record["starts"]["cores"])}
-    return Result(**record | {"models": _models(record["models"]), "starts": StartTable(**starts)})
+    record |= {"models": _models(record["models"]), "starts": StartTable(**starts)}
+    return Result(**record)
 
 
 def _models(records: dict[str, Any]) -> dict[str, CP]:

@@ -72,7 +72,7 @@ def _coordinate(labels: np.ndarray) -> np.ndarray:
     kind = labels.dtype.kind
     if kind in "mM":
         # xarray reads times as nanoseconds, which must span any two of them. NaT fails this too.
-        tick = np.timedelta64(1, np.datetime_data(labels.dtype)[0]) / np.timedelta64(1, "ns")
+        tick = np.array(1, f"m8[{np.datetime_data(labels.dtype)[0]}]") / np.timedelta64(1, "ns")
         if np.abs(plain_numbers(labels) * tick).max() < 2**62:
             return labels
     elif kind in "biuf":

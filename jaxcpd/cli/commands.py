@@ -1,0 +1,98 @@
+"""What `jaxcpd fit`, `rank` and `show` do."""
+
+import dataclasses
+import re
+from argparse import Namespace
+from collections.abc import Mapping
+from typing import Any
+
+import jaxcpd as cpd
+from jaxcpd.api.fit import quiet_fit
+from jaxcpd.cli import model
+from jaxcpd.cli.contents import contents
+from jaxcpd.cli.inputs import Inputs, split
+from jaxcpd.cli.outputs import Outputs
+from jaxcpd.cli.words import UsageError, whole_numbers
+
+
+def fit(options: Namespace) -> None:
+    data, settings, outputs = _prepared(options)
+    # The summary shows the notes, so they are not warnings as well.
+    result = quiet_fit(data, model.ranks(options, list(data)), **settings)
+    outputs.write(_with_steps(result, options), str(result), data)
+
+
+def rank(options: Namespace) -> None:
+    ranks = whole_numbers(options.ranks, "--ranks")
+    data, settings, outputs = _prepared(options)
+    study = cpd.select_rank(data, ranks, **settings)
+    if not any(outputs):
+        print(study)
+        return
+    # The study's own fits stop early.
+    result = quiet_fit(data, study.best, **settings)
+    outputs.write(_with_steps(result, options), f"{study}\n\n{result}", data, study)
+
+
+def show(options: Namespace) -> None:
+    from jaxcpd.files.saved import is_saved
+
+    inputs, outputs = Inputs(options), Outputs(None, options.report, options.csv)
+    if not (options.files and is_saved(options.files[0])):
+        _show_data(inputs, outputs, options)
+        return
+    result = inputs.result(options.files.pop(0))
+    data = inputs.data() if options.files or options.data else None
+    inputs.check_targets()
+    if data is not None and (steps := _steps(options)) != result.settings.get("prepared", ""):
+        raise ValueError(
+            f"The data was fitted with {result.settings.get('prepared', 'no centring or scaling')}"
+            f", not {steps or 'as it is'}. Give the same flags."
+        )
+    outputs.check(inputs.paths)
+    outputs.write(result, f"{result}\n\n{result.starts}" if options.starts else str(result), data)
+
+
+def _show_data(inputs: Inputs, outputs: Outputs, options: Namespace) -> None:
+    try:
+        data = inputs.data()
+    except ValueError as error:
+        if not re.search("several .* Name one of these", str(error)) or any(outputs):
+            raise
+        print(error, *getattr(error, "__notes__", ()), sep="\n")  # It lists them.
+        return
+    if any(outputs) or options.starts:
+        raise UsageError("--report, --csv and --starts need a saved result. This is data.")
+    inputs.check_targets()
+    print(contents(data))
+
+
+def _prepared(options: Namespace) -> tuple[dict[str, cpd.Data], dict[str, Any], Outputs]:
+    inputs, outputs = Inputs(options), Outputs(options.out, options.report, options.csv)
+    outputs.check([split(source)[0] for source in options.files + [d[1] for d in options.data]])
+    data = inputs.data()
+    _check_named(data)
+    settings = model.fit_options(options, data, inputs) | {"progress": options.progress}
+    inputs.check_targets()
+    outputs.check(inputs.paths)
+    return data, settings, outputs
+
+
+def _check_named(data: Mapping[str, cpd.Data]) -> None:
+    """Default names would couple axes only because they come at the same place."""
+    bare = [n for n, own in data.items() if any(m == f"mode{k}" for k, m in enumerate(own.modes))]
+    if len(bare) > 1:
+        raise UsageError(
+            f"The modes of {bare[0]!r} and {bare[1]!r} have no names, so it is unclear which are "
+            "shared. Give each as --data NAME FILE MODES."
+        )
+
+
+def _steps(options: Namespace) -> str:
+    return " ".join(f"--{step.__name__} {mode}" for step, mode in options.steps)
+
+
+def _with_steps(result: cpd.Result, options: Namespace) -> cpd.Result:
+    """The file should tell that its model is not of the data as it was measured."""
+    prepared = {"prepared": _steps(options)} if options.steps else {}
+    return dataclasses.replace(result, settings=result.settings | prepared)

@@ -1,0 +1,48 @@
+"""Data sets in words."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxcpd.api.summary import table
+from jaxcpd.data.dataset import Data
+from jaxcpd.data.entries import Entries
+from jaxcpd.files.saved_names import as_text
+
+_SCANNED = 10**7
+"""The most entries that are read only to be described."""
+
+
+def contents(data: Mapping[str, Data]) -> str:
+    blocks = []
+    for name, own in data.items():
+        rows = [["mode", "length", "labels"]] + [
+            [mode, str(length), _ends(own.labels.get(axis))]
+            for axis, (mode, length) in enumerate(zip(own.modes, own.values.shape))
+        ]
+        blocks.append("\n  ".join([f"{name}: {', '.join(_facts(own.values))}", *table(rows)]))
+    return "\n\n".join(blocks)
+
+
+def _facts(values: Any) -> list[str]:
+    facts = [" x ".join(map(str, values.shape)), str(values.dtype)]
+    if isinstance(values, Entries):
+        rest = "missing" if values.missing else "zero"
+        return [*facts, f"{len(values.values):,} entries listed and the rest {rest}"]
+    if math.prod(values.shape) > _SCANNED:
+        return facts
+    values = np.asarray(values[...])
+    seen = values[~np.isnan(values)]
+    if seen.size and seen.dtype.kind != "c":
+        facts.append(f"from {seen.min():.4g} to {seen.max():.4g}")
+    gaps = values.size - seen.size
+    return [*facts, f"{gaps:,} missing ({gaps / values.size:.1%})" if gaps else "none missing"]
+
+
+def _ends(labels: np.ndarray | None) -> str:
+    if labels is None:
+        return "none"
+    shown = list(labels) if len(labels) <= 4 else [*labels[:2], "...", labels[-1]]
+    return ", ".join(text if text.isprintable() else repr(text) for text in map(as_text, shown))

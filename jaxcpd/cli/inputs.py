@@ -1,0 +1,162 @@
+"""From flags to data sets. Every file is read through `Inputs`, which remembers its path."""
+
+import os
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import jaxcpd as cpd
+from jaxcpd.cli.words import Kind, UsageError, built, by_target, kind_of, number, targeted
+from jaxcpd.data.checks import listed
+from jaxcpd.data.dataset import is_xarray
+from jaxcpd.data.entries import Entries
+from jaxcpd.data.gather import named_sets
+
+_YES_OR_NO = {"yes": True, "no": False}
+
+READING: dict[str, dict[str, Any]] = {
+    "decimal": {"point": ".", "comma": ",", ".": ".", ",": ","},
+    "header": _YES_OR_NO,
+    "row_labels": _YES_OR_NO,
+    "selection": _YES_OR_NO,
+    "absent": {"zero": "zero", "missing": "missing"},
+}
+"""The options of `read`, and the words for their values."""
+
+LOSSES = {
+    "squared": Kind(lambda: None),
+    "huber": Kind(cpd.Huber, {"threshold": float}),
+    "poisson": Kind(cpd.Poisson),
+}
+
+
+def flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
+
+
+def split(source: str) -> tuple[Path, str | None]:
+    """FILE[:VARIABLE]. Either part may have colons, so the longest file that exists is meant."""
+    source = os.path.expanduser(source)
+    cuts = [len(source), *(k for k in range(len(source) - 1, 0, -1) if source[k] == ":")]
+    likely = cuts[-1] if Path(source[: cuts[-1]]).suffix else len(source)
+    cut = next((k for k in cuts if os.path.exists(source[:k])), likely)
+    return Path(source[:cut]), source[cut + 1 :] or None
+
+
+class Inputs:
+    def __init__(self, options: Namespace) -> None:
+        self.options = options
+        self.paths: list[Path] = []
+        self._targets: list[str] = []
+
+    def result(self, path: str) -> cpd.Result:
+        self.paths.append(Path(path).expanduser())
+        return cpd.load(path)
+
+    def matrix(self, source: str) -> Any:
+        """Without its labels, as couplings and constraints go by position."""
+        import scipy.sparse
+
+        values = named_sets({source: self._one(source, None, source)})[source].values
+        if isinstance(values, Entries) and not values.missing:
+            return scipy.sparse.coo_array((values.values, tuple(values.indices)), values.shape)
+        return np.asarray(values[...])
+
+    def dense_matrix(self, source: str) -> np.ndarray:
+        matrix = self.matrix(source)
+        return matrix.toarray() if hasattr(matrix, "nnz") else matrix
+
+    def data(self) -> dict[str, cpd.Data]:
+        """The data sets, prepared, with their sigmas, weights and losses."""
+        found: dict[str, Any] = {}
+        for name, values in self._named():
+            if name in found:
+                raise UsageError(f"Two data sets are called {name!r}. Name them with --data.")
+            found[name] = values
+        if not found:
+            raise UsageError(
+                "There is no data. Give a FILE before the flags, or --data NAME FILE MODES."
+            )
+        sets = named_sets(found)
+        for step, mode in self.options.steps:
+            sets = step(sets, mode)
+        _describe(sets, self.options)
+        return cpd.equal_blocks(sets) if self.options.equal_blocks else sets
+
+    def check_targets(self) -> None:
+        """Refuse an option for reading that no file took up."""
+        for option in READING:
+            pairs = map(targeted, getattr(self.options, option))
+            by_target(pairs, list(dict.fromkeys(self._targets)), flag(option), "data set or file")
+
+    def _named(self) -> Iterator[tuple[str, Any]]:
+        for source in self.options.files:
+            path, variable = split(source)
+            name = variable or Path(os.path.abspath(path)).name.partition(".")[0] or "data"
+            values = self._read(source, None, name)
+            if is_xarray(values, "Dataset"):
+                yield from values.items()
+            else:
+                own = getattr(values, "name", None)
+                yield own if own and isinstance(own, str) else name, values
+        for name, source, words in self.options.data:
+            modes = None if words == "-" else [mode.strip() for mode in words.split(",")]
+            if modes and not all(modes):
+                raise UsageError(f"MODES is names with commas between, or -, not {words!r}.")
+            yield name, self._one(source, modes, name)
+
+    def _one(self, source: str, modes: list[str] | None, name: str) -> Any:
+        values = self._read(source, modes, name)
+        if is_xarray(values, "Dataset"):
+            raise ValueError(f"{source} holds {listed(values)}. Choose one, as FILE:VARIABLE.")
+        return values
+
+    def _read(self, source: str, modes: list[str] | None, name: str) -> Any:
+        from jaxcpd.files.saved import is_saved
+
+        path, variable = split(source)
+        self.paths.append(path)
+        if variable is None and is_saved(path):
+            raise ValueError(f"{source} is a saved result, not data. Use `jaxcpd show`, or --init.")
+        settings = self._settings([name, source, str(path)])
+        try:
+            return cpd.read(path, variable, modes, **settings)
+        except ValueError as error:
+            hints = [
+                f"{flag(option)} {'|'.join(list(words)[:2])}"
+                for option, words in READING.items()
+                if f"{option}=" in str(error)
+            ]
+            hints += ["FILE:VARIABLE"] * ("variable" in str(error))
+            hints += ["--data NAME FILE MODES"] * (modes is None and "the modes" in str(error))
+            if hints:
+                error.add_note(f"On the command line: {', '.join(hints)}.")
+            raise
+
+    def _settings(self, targets: list[str]) -> dict[str, Any]:
+        self._targets += targets
+        settings = {}
+        for option, words in READING.items():
+            given = dict(map(targeted, getattr(self.options, option)))
+            for target in (None, *targets):
+                if target in given:
+                    settings[option] = kind_of(given[target], words, flag(option))
+        return settings
+
+
+def _describe(sets: dict[str, cpd.Data], options: Namespace) -> None:
+    if options.equal_blocks and options.sigma:
+        raise UsageError("--equal-blocks sets every sigma, so leave out --sigma.")
+    for key in ("sigma", "weight"):
+        pairs = [(n, number(word, flag(key))) for n, word in map(targeted, getattr(options, key))]
+        for name, value in by_target(pairs, list(sets), flag(key), "data set").items():
+            setattr(sets[name], key, value)
+    losses = []
+    for first, *words in options.loss:
+        target, kind = targeted(first)
+        losses.append((target, built(kind_of(kind, LOSSES, "--loss"), words, kind)))
+    for name, loss in by_target(losses, list(sets), "--loss", "data set").items():
+        sets[name].loss = loss
