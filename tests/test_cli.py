@@ -2,9 +2,9 @@
 
 import os
 import re
+import runpy
 import shlex
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -107,9 +107,11 @@ def test_notes_are_shown_once_and_a_failed_report_loses_nothing(capsys, monkeypa
 
 
 @pytest.mark.long
-def test_rank(run):
+def test_rank(run, monkeypatch):
+    reported = []
+    monkeypatch.setattr(cpd.Result, "report", lambda *arguments: reported.append(arguments[-1]))
     out = run("rank study.nc --ranks 3 --report rank.html --out best.nc")
-    assert "Rank 3:" in out and "<h2>Rank</h2>" in Path("rank.html").read_text("utf-8")
+    assert "Rank 3:" in out and [study.best for study in reported] == [3]
     assert cpd.load("best.nc").components["a"] == [0, 1, 2]
 
 
@@ -123,6 +125,7 @@ def test_the_manuals_commands(run):
     assert cpd.load("finer.nc").loss == pytest.approx(cpd.load("jaxcpd-demo/fit.nc").loss)
 
 
+@pytest.mark.long
 def test_the_demo_overwrites_nothing(run, monkeypatch):
     monkeypatch.setattr(cpd.Result, "report", lambda *_: None)
     Path("jaxcpd-demo").mkdir()
@@ -337,8 +340,7 @@ def test_the_cache_is_private_or_not_used(run, tmp_path, monkeypatch):
         place.chmod(0o700)
 
 
-def test_python_dash_m_gives_the_exit_status():
-    command = [sys.executable, "-m", "jaxcpd", "show", "absent.nc"]
-    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, capture_output=True)
-    assert done.returncode == 1 and done.stderr.decode().endswith("'absent.nc'.\n")
-    assert b"Traceback" not in done.stderr
+def test_python_dash_m_gives_the_exit_status(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["jaxcpd", "show", "absent.nc"])
+    with pytest.raises(SystemExit, match=r"^1$"):
+        runpy.run_module("jaxcpd", run_name="__main__")

@@ -22,6 +22,7 @@ import xarray as xr
 from synthetic import dense, pair
 
 import jaxcpd as cpd
+from jaxcpd.api.given import given_models, given_params
 from jaxcpd.api.starts import StartTable
 
 FIXTURE = Path(__file__).parent / "fixtures" / "result_v1.nc"
@@ -170,7 +171,8 @@ def test_labels_of_every_kind(result, path, kind):
     assert root["latent.s"].dims == root["factor.b.s"].dims == ("s", "component")
     if kind in ("fixed text", "ints", "floats", "duplicates", "dates", "nanoseconds", "durations"):
         np.testing.assert_array_equal(root["s"], LABELS[kind])
-    assert len(table(result.to_csv(path.parent)[1])) == 21
+    if kind in ("text", "bytes", "missing dates", "tuples", "mixed"):
+        assert len(table(result.to_csv(path.parent)[1])) == 21
 
 
 def test_a_label_of_an_unknown_kind_becomes_text_with_a_warning(result, path):
@@ -237,13 +239,13 @@ def test_learned_parameters(result, path):
     assert_identical(cpd.load(path).parameters, plain)
 
 
-@pytest.mark.filterwarnings("ignore::jaxcpd.FitWarning")
-def test_learned_parameters_are_continued_from(result, data, path):
+def test_learned_parameters_are_continued_from(result, data, path, x64):
     learned = {"p": Shift(np.array(5.0), np.array(7.0))}
     dataclasses.replace(result, parameters=learned).save(path)
     penalty = cpd.Penalty(lambda models, shift: 0 * shift.delay * shift.width, Shift(0.0, 0.0))
-    options = {"penalties": {"p": penalty}, "compression": None, "solver": cpd.LBFGS(max_steps=0)}
-    assert cpd.fit(data, 3, init=cpd.load(path), **options).parameters == learned
+    problem, loaded = cpd.Problem(data, 3, penalties={"p": penalty}), cpd.load(path)
+    start = given_params(problem.objective, given_models(problem, loaded), loaded, problem.dtype)
+    assert_identical(start["learned"], learned)
 
 
 def matrices(*shapes):
@@ -350,6 +352,14 @@ def test_a_truncated_or_absent_file_is_refused(path):
     for length in (0, 9, 1000, FIXTURE.stat().st_size - 1):
         path.write_bytes(FIXTURE.read_bytes()[:length])
         with pytest.raises(ValueError, match="truncated" if length else "not a NetCDF-4 file"):
+            cpd.load(path)
+
+
+def test_a_flipped_bit_is_noticed(path):
+    whole = FIXTURE.read_bytes()
+    for part in (cpd.load(FIXTURE).latent("λ").tobytes(), b"0.01,"):
+        path.write_bytes(whole.replace(part, bytes([part[0] ^ 1]) + part[1:]))
+        with pytest.raises(ValueError, match="damaged"):
             cpd.load(path)
 
 

@@ -1,5 +1,6 @@
 """A result as an xarray data set."""
 
+import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -22,25 +23,29 @@ def to_xarray(result: "Result") -> "xr.Dataset":
     coords: dict[str, Any] = {}
     variables: dict[str, Any] = {}
     dimensions: dict[tuple[str, str | None], str] = {}
+    agreements: dict[tuple[str, ...], bool] = {}
     taken = set(modes)
 
     def fresh(name: str) -> str:
         taken.add(name := unused(name, taken))
         return name
 
+    def index(labels: np.ndarray) -> pd.Index:
+        return pd.Index(labels, dtype=object if labels.dtype == object else None)
+
     def dimension(stem: str, owner: str, everyone: Mapping[str, np.ndarray]) -> str:
         """One name if all who have the axis agree on it, and else one for each."""
-        own, *others = (
-            pd.Index(labels, dtype=object if labels.dtype == object else None)
-            for labels in (everyone[owner], *everyone.values())
-        )
-        agreed = all(map(own.equals, others))
+        own, party = index(everyone[owner]), (stem, *everyone)
+        if party not in agreements:
+            agreements[party] = all(own.equals(index(labels)) for labels in everyone.values())
+        agreed = agreements[party]
         key = stem, None if agreed else owner
         if key not in dimensions:
             dimensions[key] = stem if agreed else fresh(f"{stem} ({owner})")
             coords[dimensions[key]] = dimensions[key], own
         return dimensions[key]
 
+    @functools.cache
     def rows(mode: str) -> dict[str, np.ndarray]:
         owners = [name for name, own in result.modes.items() if mode in own]
         return {
@@ -67,9 +72,9 @@ def to_xarray(result: "Result") -> "xr.Dataset":
         latent, axes = result.latents[mode], rows(mode)
         owner = unused(f"latent {mode}", components)
         same = [labels for labels in axes.values() if len(labels) == len(latent)]
-        index = same[0] if same else np.arange(len(latent))
+        along = same[0] if same else np.arange(len(latent))
         variables[fresh(f"latent.{mode}")] = (
-            (dimension(mode, owner, axes | {owner: index}), latent_columns(owner, latent.shape[1])),
+            (dimension(mode, owner, axes | {owner: along}), latent_columns(owner, latent.shape[1])),
             latent,
             {"mode": mode, "coupling": result.couplings[mode]},
         )

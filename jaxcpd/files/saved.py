@@ -48,9 +48,13 @@ def write_saved(path: Any, shown: xr.Dataset, record: Mapping[str, Any]) -> None
 
 
 def _add(content: io.BytesIO, dataset: xr.Dataset, **where: Any) -> None:
-    floats = [name for name, own in dataset.variables.items() if own.dtype.kind == "f"]
-    no_fill = {name: {"_FillValue": None} for name in floats}
-    dataset.to_netcdf(content, engine="h5netcdf", encoding=no_fill, **where)
+    """With checksums, which HDF5 keeps for all but scalars and strings of varying length."""
+    encoding = {
+        name: {"_FillValue": None, "fletcher32": bool(own.ndim) or own.dtype.kind == "S"}
+        for name, own in dataset.variables.items()
+        if own.dtype.kind in "iufS"
+    }
+    dataset.to_netcdf(content, engine="h5netcdf", encoding=encoding, **where)
 
 
 def _portable(shown: xr.Dataset, names: Mapping[Any, str]) -> xr.Dataset:
