@@ -1,5 +1,6 @@
 """A simulated study, to try the command without any data."""
 
+import io
 import shlex
 from argparse import Namespace
 from pathlib import Path
@@ -35,7 +36,8 @@ def demo(options: Namespace) -> None:
     outputs.check([])
     print(_ABOUT, flush=True)
     study, truth = _simulate()
-    write_atomically(source, bytes(study.to_netcdf(engine="h5netcdf")))
+    study.to_netcdf(content := io.BytesIO(), engine="h5netcdf")
+    write_atomically(source, content.getvalue())
     result = quiet_fit(study, len(_ANALYTES), progress=options.progress)
     outputs.write(result, "\n".join([str(result), "", *_comparison(result, truth)]), study)
     again = shlex.quote(str(source))
