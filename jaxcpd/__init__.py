@@ -4,6 +4,7 @@ from jaxcpd.algebra.cp import CP
 from jaxcpd.algebra.matching import match_score
 from jaxcpd.api.count import count_shared
 from jaxcpd.api.fit import FitWarning, fit
+from jaxcpd.api.load import load
 from jaxcpd.api.questions import core_consistency, cramer_rao
 from jaxcpd.api.recover import recover
 from jaxcpd.api.result import Result
@@ -12,6 +13,7 @@ from jaxcpd.compression.joint import Joint
 from jaxcpd.data.dataset import Data
 from jaxcpd.data.losses import Huber, Poisson
 from jaxcpd.data.preprocess import center, equal_blocks, scale
+from jaxcpd.files.read import read
 from jaxcpd.model.constraints.base import Constraint
 from jaxcpd.model.constraints.fixed import Fixed
 from jaxcpd.model.constraints.nonnegative import NonNegative
@@ -86,7 +88,9 @@ __all__ = [
     "equal_blocks",
     "fit",
     "identifiability",
+    "load",
     "match_score",
+    "read",
     "recover",
     "resampling",
     "scale",

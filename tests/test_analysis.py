@@ -119,7 +119,7 @@ def test_select_rank_finds_a_known_rank():
 
 @pytest.mark.long
 def test_select_rank_on_amino_acids():
-    found = cpd.select_rank(scipy.io.loadmat(real_file("nway/claus.mat"))["X"], [2, 3, 4])
+    found = cpd.select_rank(cpd.read(real_file("nway/claus.mat"), "X"), [2, 3, 4])
     assert found.best == 3 and found.table.held_out.is_monotonic_decreasing
     assert "Rank 3" in str(found) and len(found.plot().axes) == 4
 

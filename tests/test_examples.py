@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 from synthetic import real_file
 
+import jaxcpd as cpd
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -114,3 +116,9 @@ def test_consensus(run):
     for gaps in run("examples/consensus.py")["gaps"].values():
         assert gaps[0] > 1e-3 and gaps[-1] < 1e-6
     assert Path("output/consensus.png").exists()
+
+
+def test_the_reference_has_every_public_name_as_it_is_now():
+    script = runpy.run_path(str(ROOT / "scripts/reference.py"))
+    assert sorted(" ".join(script["SECTIONS"].values()).split()) == sorted(cpd.__all__)
+    assert script["PAGE"].read_text() == script["text"](), "Run scripts/reference.py."

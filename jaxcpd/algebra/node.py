@@ -3,6 +3,7 @@
 import abc
 import copy
 import dataclasses
+import functools
 import inspect
 from typing import Any, TypeVar, dataclass_transform
 
@@ -29,8 +30,10 @@ class Node(abc.ABC):  # noqa: B024
         dataclasses.dataclass(cls, init=bool(adds_fields) and "__init__" not in vars(cls), eq=False)
         fixed = [f.name for f in dataclasses.fields(cls) if f.metadata.get("static")]  # type: ignore[arg-type]
 
+        skipped = {*fixed, *_cached(cls)}
+
         def flatten(node: Node) -> tuple[list[Any], tuple]:
-            names = tuple(sorted(vars(node).keys() - fixed))
+            names = tuple(sorted(vars(node).keys() - skipped))
             return [getattr(node, n) for n in names], (names, *(getattr(node, n) for n in fixed))
 
         def unflatten(aux: tuple, children: Any) -> Node:
@@ -44,5 +47,15 @@ class Node(abc.ABC):  # noqa: B024
 def changed(node: T, **fields: Any) -> T:
     """A copy with some fields replaced, made without running `__init__`."""
     result = copy.copy(node)
+    for name in _cached(node.__class__):
+        vars(result).pop(name, None)
     vars(result).update(fields)
     return result
+
+
+@functools.cache
+def _cached(kind: Any) -> list[str]:
+    """Cached properties are neither leaves nor copied."""
+    return [
+        n for n, v in inspect.getmembers_static(kind) if isinstance(v, functools.cached_property)
+    ]

@@ -42,9 +42,19 @@ def given_params(objective: Objective, models: Models, init: Any, dtype: np.dtyp
     learned = init.parameters if isinstance(init, Result) else {}
     params = objective.encode(local if learned else rematch(objective, local))
     for key, values in learned.items():
-        if jax.tree.map(np.shape, values) == jax.tree.map(np.shape, params["learned"].get(key)):
-            params["learned"][key] = values
+        old, new = _leaves(values), _leaves(params["learned"].get(key))
+        if new and jax.tree.map(np.shape, old) == jax.tree.map(np.shape, new):
+            shape = jax.tree.structure(params["learned"][key])
+            params["learned"][key] = jax.tree.unflatten(shape, [old[place] for place in new])
     return on_host(params)
+
+
+def _leaves(tree: Tree) -> dict[str, Any]:
+    """By place, whatever the types of the nodes: a loaded result has a dict for a named tuple."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="\0"): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
 
 
 def _relabelled(problem: Problem, result: Result, name: str) -> CP:

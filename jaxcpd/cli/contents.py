@@ -9,6 +9,7 @@ import numpy as np
 from jaxcpd.api.summary import table
 from jaxcpd.data.dataset import Data
 from jaxcpd.data.entries import Entries
+from jaxcpd.data.stored import in_memory
 from jaxcpd.files.saved_names import as_text
 
 _SCANNED = 10**7
@@ -33,7 +34,7 @@ def _facts(values: Any) -> list[str]:
         return [*facts, f"{len(values.values):,} entries listed and the rest {rest}"]
     if math.prod(values.shape) > _SCANNED:
         return facts
-    values = np.asarray(values[...])
+    values = np.asarray(in_memory(values))
     seen = values[~np.isnan(values)]
     if seen.size and seen.dtype.kind != "c":
         facts.append(f"from {seen.min():.4g} to {seen.max():.4g}")

@@ -14,6 +14,7 @@ from jaxcpd.data.checks import listed
 from jaxcpd.data.dataset import is_xarray
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.gather import named_sets
+from jaxcpd.data.stored import in_memory
 
 _YES_OR_NO = {"yes": True, "no": False}
 
@@ -63,7 +64,7 @@ class Inputs:
         values = named_sets({source: self._one(source, None, source)})[source].values
         if isinstance(values, Entries) and not values.missing:
             return scipy.sparse.coo_array((values.values, tuple(values.indices)), values.shape)
-        return np.asarray(values[...])
+        return np.asarray(in_memory(values))
 
     def dense_matrix(self, source: str) -> np.ndarray:
         matrix = self.matrix(source)

@@ -1,5 +1,7 @@
 """Which data sets have a mode, and which components each of them sees."""
 
+import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,16 +19,21 @@ class Member(NamedTuple):
     components: tuple[int, ...]
 
 
-class Layout(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Layout:
     mode: str
     members: tuple[Member, ...]
 
     @property
     def names(self) -> list[str]:
-        return [member.name for member in self.members]
+        return list(self._by_name)
 
     def member(self, name: str) -> Member:
-        return self.members[self.names.index(name)]
+        return self._by_name[name]
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, Member]:
+        return {member.name: member for member in self.members}
 
     def seeing(self, components: Mapping[str, tuple[int, ...]]) -> "Layout":
         members = tuple(m._replace(components=components[m.name]) for m in self.members)

@@ -1,5 +1,6 @@
 """One mode of the model."""
 
+import functools
 from collections.abc import Callable, Mapping
 
 from jaxcpd.algebra.arrays import Array, Tree, unit
@@ -72,6 +73,10 @@ class Mode(Node):
         return self.coupling.linear and all(p.constraint.hard for p in self.constraints.placed)
 
     def columns(self) -> dict[str, tuple[int, ...]]:
+        return self._columns
+
+    @functools.cached_property
+    def _columns(self) -> dict[str, tuple[int, ...]]:
         return self.coupling.columns(self.layout)
 
     def is_free(self, name: str) -> bool:

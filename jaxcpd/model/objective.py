@@ -1,5 +1,6 @@
 """The coupled loss as a pure function of parameters."""
 
+import functools
 from collections.abc import Mapping
 from typing import TypeAlias
 
@@ -31,10 +32,14 @@ class Objective(Node):
     tied: bool = static()
 
     def term(self, name: str) -> Term:
-        return next(term for term in self.terms if term.name == name)
+        return self._by_name[0][name]
 
     def mode(self, name: str) -> Mode:
-        return next(mode for mode in self.modes if mode.name == name)
+        return self._by_name[1][name]
+
+    @functools.cached_property
+    def _by_name(self) -> tuple[dict[str, Term], dict[str, Mode]]:
+        return {t.name: t for t in self.terms}, {m.name: m for m in self.modes}
 
     def rank(self, term: Term) -> int:
         return len(self.mode(term.modes[0]).layout.member(term.name).components)
@@ -65,7 +70,11 @@ class Objective(Node):
 
     def penalty_labels(self) -> list[str]:
         """The modes and labels that have a user's term of the loss."""
-        return [m.name for m in self.modes if m.coupling.overrides("penalty")] + [*self.penalties]
+        return self._penalised_modes + [*self.penalties]
+
+    @functools.cached_property
+    def _penalised_modes(self) -> list[str]:
+        return [mode.name for mode in self.modes if mode.coupling.overrides("penalty")]
 
     def weight_of(self, term: Term) -> tuple[str, Array]:
         """The key of a term's weights, and the number that they are multiplied by."""

@@ -114,6 +114,6 @@ def _packed(objective: Objective, pack: _Pack) -> Objective:
     for mode in objective.modes:
         kept = tuple(m for m in mode.layout.members if m.name == pack.name or m.name not in names)
         if kept:
-            modes.append(changed(mode, layout=mode.layout._replace(members=kept), bases={}))
+            modes.append(changed(mode, layout=Layout(mode.name, kept), bases={}))
     terms = (term, *(other for other in objective.terms if other.name not in names))
     return changed(objective, terms=terms, modes=tuple(modes))

@@ -59,22 +59,21 @@ class Relay:
         }
 
     def models(self, rng: np.random.Generator, attempt: int) -> Models:
-        ranked = sorted(self.objective.terms, key=lambda t: (self._fitness(t), -float(t.precision)))
-        leaders = [term for term in ranked if self._fitness(term) == self._fitness(ranked[0])]
+        fitness = {term.name: self._fitness(term) for term in self.objective.terms}
+        waiting = sorted(self.objective.terms, key=lambda t: (fitness[t.name], -float(t.precision)))
+        leaders = sum(own == fitness[waiting[0].name] for own in fitness.values())
         placed: Models = {}
-        term = leaders[attempt % len(leaders)]
-        while True:
+        reached: set[str] = set()
+        turn: int | None = attempt % leaders
+        while turn is not None:
+            term = waiting.pop(turn)
             own = (
-                self._place(term, placed, rng, attempt < len(leaders))
-                if sites.has(term.name)
-                else None
+                self._place(term, placed, rng, attempt < leaders) if sites.has(term.name) else None
             )
             placed[term.name] = self._told(term, own, placed)
-            modes = {mode for name in placed for mode in self.objective.term(name).modes}
-            near = [t for t in ranked if t.name not in placed and modes & set(t.modes)]
-            if not near:
-                return placed
-            term = near[0]
+            reached.update(term.modes)
+            turn = next((k for k, t in enumerate(waiting) if reached.intersection(t.modes)), None)
+        return placed
 
     def matched(self, models: Models) -> Models:
         """Given models, with components reordered where that makes them agree better."""
@@ -139,15 +138,16 @@ class Relay:
     def _guesses(self, term: Term, placed: Models, rough: bool = False) -> dict[int, np.ndarray]:
         guesses = {}
         for axis, mode in enumerate(map(self.objective.mode, term.modes)):
-            known = {
-                name: unit(placed[name].factors[self.objective.term(name).axes(mode.name)[0]])
-                for name in placed
-                if name in mode.layout.names
-            }
-            carried = {n: mode.coupling.carry(f, n, term.name, rough) for n, f in known.items()}
-            guess = implied(
-                {n: f for n, f in carried.items() if f is not None}, mode.columns(), term.name
-            )
+            columns, known = mode.columns(), {}
+            wanted = set(columns[term.name])
+            for name in (name for name in placed if name in columns):
+                if not wanted:
+                    break
+                factor = placed[name].factors[self.objective.term(name).axes(mode.name)[0]]
+                if (seen := mode.coupling.carry(unit(factor), name, term.name, rough)) is not None:
+                    known[name] = seen
+                    wanted -= set(columns[name])
+            guess = implied(known, {n: columns[n] for n in (*known, term.name)}, term.name)
             dictated = mode.dictated(term.name)
             guess = guess if dictated is None else dictated
             if guess is not None:
