@@ -47,7 +47,8 @@ class Node(abc.ABC):  # noqa: B024
 def changed(node: T, **fields: Any) -> T:
     """A copy with some fields replaced, made without running `__init__`."""
     result = copy.copy(node)
-    for name in _cached(node.__class__):
+    kind: Any = type(node)
+    for name in _cached(kind):
         vars(result).pop(name, None)
     vars(result).update(fields)
     return result

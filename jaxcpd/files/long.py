@@ -35,7 +35,7 @@ def pivot(keys: Sequence[Column], column: Column) -> Any:
 def refuse_repeats(keys: Sequence[Column]) -> None:
     groups = _groups(keys) if keys else np.arange(0)
     if (repeats := groups != np.arange(len(groups))).any():
-        row, places = repeats.argmax(), keys[0].places
+        row, places = int(repeats.argmax()), keys[0].places
         labels = ", ".join(f"{key.name}={key.cells[row]!r}" for key in keys)
         raise Refusal(
             f"{places[row]} repeats {places[groups[row]].lower()}: both have {labels}. Average or "

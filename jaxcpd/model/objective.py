@@ -70,7 +70,7 @@ class Objective(Node):
 
     def penalty_labels(self) -> list[str]:
         """The modes and labels that have a user's term of the loss."""
-        return self._penalised_modes + [*self.penalties]
+        return [*self._penalised_modes, *self.penalties]
 
     @functools.cached_property
     def _penalised_modes(self) -> list[str]:
