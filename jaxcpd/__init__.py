@@ -3,12 +3,13 @@
 from jaxcpd.algebra.cp import CP
 from jaxcpd.algebra.matching import match_score
 from jaxcpd.api.count import count_shared
+from jaxcpd.api.diagnostics import core_consistency
 from jaxcpd.api.fit import FitWarning, fit
 from jaxcpd.api.load import load
-from jaxcpd.api.questions import core_consistency, cramer_rao
 from jaxcpd.api.recover import recover
 from jaxcpd.api.result import Result
 from jaxcpd.api.select import select_rank
+from jaxcpd.api.uncertainty import cramer_rao
 from jaxcpd.compression.joint import Joint
 from jaxcpd.data.dataset import Data
 from jaxcpd.data.losses import Huber, Poisson

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxcpd.algebra.cp import CP, absorb, expand
 from jaxcpd.analysis.residuals import leverage
-from jaxcpd.api import questions, views
+from jaxcpd.api import diagnostics, prediction, uncertainty, views
 from jaxcpd.api.labelled import to_xarray
 from jaxcpd.api.save import save
 from jaxcpd.api.starts import StartTable
@@ -116,11 +116,11 @@ class Result:
         noise. Where the residuals contradict a sigma, they are used instead. Where the formula does
         not hold, as for a degenerate fit or an active constraint, a `ValueError` says why.
         """
-        return questions.standard_errors(self, data)
+        return uncertainty.standard_errors(self, data)
 
     def residuals(self, data: Any, mode: str) -> dict[str, np.ndarray]:
         """By data set, the root mean square residual at each index of a mode, over sigma."""
-        return questions.residuals_by_index(self, data, mode)
+        return diagnostics.residuals_by_index(self, data, mode)
 
     def leverage(self, name: str, mode: str) -> np.ndarray:
         """How much say each index of a mode has, from 0 to 1. The values add up to the rank."""
@@ -133,11 +133,11 @@ class Result:
         held. The scores are by least squares, and non-negative if the mode was; one that the data
         does not determine is NaN. Labelled samples come in order of first appearance.
         """
-        return questions.transform(self, data, mode)
+        return prediction.transform(self, data, mode)
 
     def predict(self, data: Any, name: str, mode: str | None = None) -> np.ndarray:
         """Data set `name` for new samples, from their scores as `transform` gives them."""
-        return questions.predict(self, data, name, mode)
+        return prediction.predict(self, data, name, mode)
 
     def plot(self, kind: str = "factors", data: Any = None) -> Any:
         """A matplotlib figure of the "factors", "weights", "starts" or "residuals".

@@ -12,8 +12,9 @@ from jaxcpd.algebra.cp import CP, parameters
 from jaxcpd.algebra.node import changed
 from jaxcpd.algebra.subspaces import lower
 from jaxcpd.analysis import residuals
+from jaxcpd.api.as_fitted import as_fitted
+from jaxcpd.api.diagnostics import core_consistency, outlier_limit
 from jaxcpd.api.fit import quiet_fit
-from jaxcpd.api.questions import as_fitted, core_consistency, outlier_limit
 from jaxcpd.api.result import Result
 from jaxcpd.api.summary import table
 from jaxcpd.compression.joint import Joint

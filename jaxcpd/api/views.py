@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxcpd.algebra.cp import CP, normalise
-from jaxcpd.api import questions, summary
+from jaxcpd.api import diagnostics, prediction, summary
+from jaxcpd.api.as_fitted import as_fitted
 from jaxcpd.data.checks import known
 from jaxcpd.data.dataset import all_modes
 from jaxcpd.files.atomic import write_atomically
@@ -36,7 +37,7 @@ def plot(result: "Result", kind: str, data: Any) -> Any:
         )
     if data is None:
         raise ValueError("A plot of residuals needs the data: plot('residuals', data).")
-    mode = questions.sample_mode(result, None)
+    mode = prediction.sample_mode(result, None)
     return figures.residual_figure(
         {
             _title([name], mode): (
@@ -76,7 +77,7 @@ def report(result: "Result", path: Any, data: Any, study: "RankStudy | None") ->
         sections["Rank"] = study.reason, study.plot()
     parts = [page.element("h1", "jaxcpd report"), compact_html(result)]
     if data is not None:
-        cores = questions.core_consistency(result, data)
+        cores = diagnostics.core_consistency(result, data)
         rows = [
             [name, f"{core:.1f}%"] for name, core in cores.items() if len(result.modes[name]) > 2
         ]
@@ -87,7 +88,7 @@ def report(result: "Result", path: Any, data: Any, study: "RankStudy | None") ->
 
 
 def _errors(result: "Result", data: Any) -> tuple[Mapping[str, CP] | None, str]:
-    sets = questions.as_fitted(result, data)  # Data that does not match is an error, not a remark.
+    sets = as_fitted(result, data)  # Data that does not match is an error, not a remark.
     try:
         return result.standard_errors(sets), "Bands are 95% intervals."
     except ValueError as reason:

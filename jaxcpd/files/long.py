@@ -38,8 +38,8 @@ def refuse_repeats(keys: Sequence[Column]) -> None:
         row, places = int(repeats.argmax()), keys[0].places
         labels = ", ".join(f"{key.name}={key.cells[row]!r}" for key in keys)
         raise Refusal(
-            f"{places[row]} repeats {places[groups[row]].lower()}: both have {labels}. Average or "
-            "remove repeats, or add the column that tells them apart to the modes."
+            f"{places[row]} repeats {places[int(groups[row])].lower()}: both have {labels}. "
+            "Average or remove repeats, or add the column that tells them apart to the modes."
         )
 
 
