@@ -40,6 +40,18 @@ def partly_shared():
     }
 
 
+def confined():
+    """The first process has two data sets of its own patients, in two orders. Only g is shared."""
+    rng = np.random.default_rng(0)
+    p, g, i, j, k, m = (normal(rng, (length, 2)) for length in (21, 17, 12, 5, 11, 13))
+    patients = {"p": [f"patient {n}" for n in range(21)]}
+    return {
+        "scans": xr.DataArray(noisy(rng, [p, g, i], 20)[0], patients, tuple("pgi")),
+        "blood": xr.DataArray(noisy(rng, [p, j], 20)[0], patients, tuple("pj"))[:1:-1],
+        "other": xr.DataArray(noisy(rng, [g, k, m], 20)[0], dims=tuple("gkm")),
+    }
+
+
 def cases():
     """For each fit: all the data, the names that the first process has, and the options."""
     five, first = many_sites(5)[0], ["site0", "site1", "site2"]
@@ -61,6 +73,7 @@ def cases():
             ["tensor"],
             {"rank": {"tensor": 3, "matrix": 2}, "constraints": cpd.NonNegative(), "starts": 3},
         ),
+        "confined": (confined(), ["scans", "blood"], {"rank": 2, "starts": 2}),
         "complex": (
             partly_shared(),
             ["a"],
@@ -85,9 +98,10 @@ def main(address, number, folder):
         initialization_timeout=120,
         heartbeat_timeout_seconds=20,
     )
-    mesh, found, sent = jax.sharding.Mesh(jax.devices(), ("device",)), {}, []
+    mesh, found, sent, states = jax.sharding.Mesh(jax.devices(), ("device",)), {}, [], []
     add, run = sites._sum, spreading.OverDataSets.run
     sites._sum = lambda vector: add(sent.append(vector) or vector)
+    spreading.OverDataSets.run = lambda *a: states.append(run(*a)) or states[-1]
     warnings.simplefilter("error", RuntimeWarning)
 
     def attempt(label, data, **options):
@@ -96,6 +110,7 @@ def main(address, number, folder):
         except Exception as error:
             found[label] = error
         found[label, "sent"] = sent.copy()
+        found[label, "held"] = jax.tree.leaves(states[-1:])
         sent.clear()
 
     for label, (data, first, options) in cases().items():

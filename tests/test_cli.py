@@ -344,3 +344,21 @@ def test_python_dash_m_gives_the_exit_status(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["jaxcpd", "show", "absent.nc"])
     with pytest.raises(SystemExit, match=r"^1$"):
         runpy.run_module("jaxcpd", run_name="__main__")
+
+
+def test_labels_are_compared_between_files(asked, run):
+    Path("a.csv").write_text("id,x,y\n1,1.5,2\n2,3.5,4\nblank,0.1,0\n")
+    Path("b.csv").write_text("id,z,w\n2,1.5,2\n1,3.5,4\n")
+    flags = "--data a a.csv id,u --data b b.csv id,v --rank 2"
+    assert asked(flags)["data"]["b"].labels[0].tolist() == ["2", "1"]
+    Path("known.csv").write_text("id,p,q\nblank,1,2\n2,3,4\n1,5,7\n")
+    assert "another order" in run(f"fit {flags} --constraint id=fixed known.csv", 1)
+
+
+def test_a_model_of_centred_data_does_not_score_raw_data(run, study):
+    assert "prepared with --center i" in run("fit study.nc --rank 3 --center i --out fit.nc")
+    result = cpd.load("fit.nc")
+    with pytest.raises(ValueError, match="--center i"):
+        result.transform(study)
+    scores = result.transform(cpd.center(study, "i"), prepared=True)
+    np.testing.assert_allclose(scores, result.latent("s"), atol=1e-5)

@@ -49,7 +49,8 @@ def test_each_gets_its_part_of_the_one_process_answer(ends, label):
     assert [result.keys() for result in results] == [first, [n for n in data if n not in first]]
     for result in results:
         assert result.converged and result.loss == pytest.approx(reference.loss, rel=1e-9)
-        np.testing.assert_array_equal(result.latent("s"), results[0].latent("s"))
+        for mode in results[1].couplings:
+            np.testing.assert_array_equal(result.latent(mode), results[0].latent(mode))
         for name in result:
             assert 1 - cpd.match_score(result[name], reference[name]) < 1e-9
             np.testing.assert_allclose(result[name].weights, reference[name].weights, rtol=1e-4)
@@ -69,6 +70,17 @@ def test_what_is_sent_is_thin_and_has_no_entry_or_private_factor(ends):
             private = [data[name].values[:2], *result[name].factors[1:]]
             secrets = np.abs(np.concatenate([array.ravel() for array in private]))
             assert not np.isclose(everything, secrets, rtol=1e-11, atol=0).any()
+
+
+def test_a_mode_that_one_process_shares_with_itself_stays_there(ends):
+    scores = ends[0].found["confined"].latent("p")
+    sent = ends[0].found["confined", "sent"]
+    assert not any(b"patient" in vector.tobytes() for vector in sent)
+    assert not any(len(vector) % 21 == 0 for vector in sent if vector.dtype == float)
+    # The other process's copy is what it drew at random, or zero, and never took part in a sum.
+    held = [x for x in ends[1].found["confined", "held"] if x.shape[-2:] == scores.shape]
+    copies = np.concatenate([x.reshape(-1, *scores.shape) for x in held])
+    assert max(cpd.match_score((None, [copy]), (None, [scores])) for copy in copies) < 0.7
 
 
 def test_a_fault_in_any_process_is_an_error_in_all(ends):

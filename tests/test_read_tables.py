@@ -277,3 +277,58 @@ def test_a_folder_of_bare_matrices(tmp_path):
     (tmp_path / "key.csv").write_text(MATRIX)
     with pytest.raises(ValueError, match="mixes kinds of file"):
         cpd.read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "modes"),
+    [
+        ('"","subject","a","b"\n"1",903,1.5,2\n"2",17,4,6.25\n', None),
+        (",code,a,b\n0,903,1.5,2\n1,17,4,6.25\n", ("code", "assay")),
+        (",who,a,b\n0,s903,1.5,2\n1,s17,4,6.25\n", None),
+        ("group,subject,a,b\nx,903,1.5,2\nx,17,4,6.25\n", None),
+        ("name,id,a,b\ns903,5,1.5,2\ns17,8,4,6.25\n", None),
+    ],
+)
+def test_identifiers_label_the_rows_and_are_never_values(read, text, modes):
+    matrix = read(text, modes=modes)
+    assert_array_equal(matrix, [[1.5, 2], [4, 6.25]])
+    assert [str(label).lstrip("s") for label in matrix[matrix.dims[0]].values] == ["903", "17"]
+
+
+def test_a_pivoted_table_of_pandas_names_both_modes(read):
+    matrix = read("ex,250,260\nem,,\n300,1.1,2.1\n310,1.2,2.2\n")
+    assert matrix.shape == (2, 2) and matrix.sel(em=310, ex=250) == 1.2
+    assert read("sample,a,b\ns1,,\ns2,1.5,2\n").shape == (2, 2)
+
+
+def test_an_identifier_is_a_mode_rather_than_a_column_that_describes_it(read):
+    text = "age,donor,cyt,conc\n30,a,x,0.1\n30,a,y,0.2\n40,b,x,0.3\n40,b,y,0.4\n"
+    assert read(text).dims == ("donor", "cyt")
+
+
+RATES = "temp,pH,rate\n20,6.5,0.11\n20,7,0.52\n20,7.5,0.33\n30,6.5,0.24\n30,7,0.95\n30,7.5,0.66\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("p,q\n1.5,2.5\n,\n2.5,3.1\n0.5,0.2\n", "Line 3 is empty"),
+        (RATES + "30,7.5,0.67\n", "Line 8 repeats line 7"),
+        (MATRIX + "Mean,2.75,2,4.6\nSD,1,0,2\n", "Line 4 is called 'Mean'"),
+        ("sample,a,b,Total\ns1,1,2,3\ns2,4,2,6\n", "last column is called 'Total'"),
+        ("0,1,2\n5,3,9\n1,1,7\n", "labels or the first values"),
+        ("kind,a,b\nwho,,\nann,1.5,2\nbob,1,3\n", "Line 2 has only 'who'"),
+        ('donor,cyt,level\na,x,"1,234.5"\na,y,2.5\nb,x,3.5\nb,y,"2,000.1"\n', "decimal="),
+        ("donor,cyt,level\na,x,1.5\n,y,2.5\nb,x,3.5\n,y,4.5\n", "Line 3 has no label"),
+    ],
+)
+def test_a_table_that_might_be_misread_is_refused_with_the_cause(read, text, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(text)
+
+
+def test_a_sample_in_another_format_is_not_skipped(tmp_path):
+    for name in ("s1.csv", "s1.spc", "s2.csv", "s3.xls"):
+        (tmp_path / name).write_text(MATRIX)
+    with pytest.raises(ValueError, match=r"s3\.xls is named like a sample"):
+        cpd.read(tmp_path)

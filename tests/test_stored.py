@@ -113,8 +113,20 @@ def test_faults_in_stored_arrays_are_found_where_they_are(small_blocks):
     lazy = da.ones((4, 5, 6), chunks=2)
     with pytest.raises(ValueError, match="compute_chunk_sizes"):
         cpd.Problem(lazy[lazy[:, 0, 0] > 0], 1)
-    masked = Counted(np.ma.masked_invalid(values))
-    assert cpd.Problem(masked, 3).objective.terms[0].form.mask.sum() == values.size - 1
+    masked = np.ma.masked_invalid(values)
+    for gappy in (Counted(masked), da.from_array(masked, 8)):
+        assert cpd.Problem(gappy, 3).objective.terms[0].form.mask.sum() == values.size - 1
+
+
+def test_chunks_and_dtypes_are_found_under_other_names(tmp_path, small_blocks):
+    values = pair()[0]["a"].values
+    lazy = store("NetCDF", values, tmp_path / "x").rename(dim_0="time", dim_2="place")
+    assert cpd.Data(lazy).values.chunks == (7, 5, 6)
+    loose = Counted(values)
+    loose.dtype = "float64"
+    assert cpd.Problem(loose, 3).objective.terms[0].form.scale == pytest.approx(
+        np.linalg.norm(values)
+    )
 
 
 def test_private_changes_to_a_memory_map_survive(tmp_path, small_blocks):
@@ -202,6 +214,17 @@ def test_a_kept_problem_reads_the_data_only_to_refine(kept, change):
     frozen = {n: cpd.Data(d.values, d.modes, sigma=rough.sigma[n]) for n, d in data.items()}
     assert cpd.fit(other).loss == pytest.approx(cpd.fit(frozen, **{"rank": 3} | change).loss)
     assert problem.objective.rank(problem.objective.terms[0]) == 3
+
+
+def test_cores_stay_exact_through_a_chain_of_changes():
+    data, _, _ = study({"a": "sti", "b": "stj"}, dict.fromkeys("stij", 25), 2, snr=0)
+    problem = cpd.Problem(data, 2).compress(size=4)
+    for mode in "st":
+        problem = problem.replace(couplings={mode: cpd.Independent()})
+        look = problem.looks["a"]
+        expected = np.einsum("ijk,ia,jb,kc->abc", data["a"].values, *look.bases, optimize=True)
+        assert look.core.shape == (4, 4, 4)
+        np.testing.assert_allclose(look.core * look.scale, expected, atol=1e-9)
 
 
 def test_a_higher_rank_compresses_again(kept):

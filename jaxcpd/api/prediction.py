@@ -24,6 +24,14 @@ def sample_mode(result: "Result", mode: str | None) -> str:
     return max(modes, key=modes.count) if mode is None else mode
 
 
+def check_prepared(result: "Result", prepared: bool) -> None:
+    if "prepared" in result.settings and not prepared:
+        raise ValueError(
+            f"This model is of data after {result.settings['prepared']}, and does not hold those "
+            "means and scales. Apply the fitted data's to the new data, and pass prepared=True."
+        )
+
+
 def transform(result: "Result", data: Any, mode: str | None) -> np.ndarray:
     mode = sample_mode(result, mode)
     columns = result.columns[mode]

@@ -26,10 +26,13 @@ def check_same_work(problem: Problem, solvers: Sequence[Solver], *options: Any) 
         return
     objective = problem.objective
     model = [
-        (mode.layout, mode.coupling.describe(), type(p.constraint).__name__, p.columns, p.names)
+        (
+            mode.layout,
+            mode.coupling.describe(),
+            [(type(p.constraint).__name__, p.names) for p in mode.constraints.placed],
+        )
         for mode in objective.modes
-        for p in mode.constraints.placed
-    ] + [(mode.layout, mode.coupling.describe()) for mode in objective.modes]
+    ]
     strengths = [mode.constraints for mode in objective.modes], [t.ridge for t in objective.terms]
     numbers = [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(strengths)]
     sites.in_step(

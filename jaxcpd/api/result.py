@@ -126,17 +126,26 @@ class Result:
         """How much say each index of a mode has, from 0 to 1. The values add up to the rank."""
         return leverage(self.factor(name, mode))
 
-    def transform(self, data: Any, mode: str | None = None) -> np.ndarray:
+    def transform(
+        self, data: Any, mode: str | None = None, *, prepared: bool = False
+    ) -> np.ndarray:
         """Scores for new samples from any of the data sets, on the scale of `latent(mode)`.
 
         `mode` is by default the first of those that the most data sets have. The other factors are
         held. The scores are by least squares, and non-negative if the mode was; one that the data
         does not determine is NaN. Labelled samples come in order of first appearance.
+
+        If the command line centred or scaled the fitted data, shift and scale the new data by the
+        same amounts, and say so with `prepared`.
         """
+        prediction.check_prepared(self, prepared)
         return prediction.transform(self, data, mode)
 
-    def predict(self, data: Any, name: str, mode: str | None = None) -> np.ndarray:
+    def predict(
+        self, data: Any, name: str, mode: str | None = None, *, prepared: bool = False
+    ) -> np.ndarray:
         """Data set `name` for new samples, from their scores as `transform` gives them."""
+        prediction.check_prepared(self, prepared)
         return prediction.predict(self, data, name, mode)
 
     def plot(self, kind: str = "factors", data: Any = None) -> Any:

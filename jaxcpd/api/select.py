@@ -18,7 +18,6 @@ from jaxcpd.api.fit import quiet_fit
 from jaxcpd.api.result import Result
 from jaxcpd.api.summary import table
 from jaxcpd.compression.joint import Joint
-from jaxcpd.data import sites
 from jaxcpd.data.checks import whole
 from jaxcpd.data.dataset import Data
 from jaxcpd.data.gather import gather
@@ -106,9 +105,8 @@ def select_rank(data: Any, ranks: Iterable[int], **options: Any) -> RankStudy:
             f"select_rank judges by residuals, which the loss of {own[0]!r} may not use."
         )
     model = {key: options.pop(key) for key in _MODEL if key in options}
-    with sites.using(options.get("mesh")):
-        if sites.several():
-            raise ValueError("select_rank runs in one process. Across several, fit each rank.")
+    if getattr(options.get("mesh"), "is_multi_process", False):
+        raise ValueError("select_rank runs in one process. Across several, fit each rank.")
     problem = Problem(sets, ranks[-1], **model)
     sets = {t.name: changed(sets[t.name], sigma=float(t.sigma)) for t in problem.objective.terms}
     if options.get("solver") is None and ALS().objection(problem.objective) is None:

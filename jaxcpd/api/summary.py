@@ -27,6 +27,7 @@ def details(result: "Result") -> list[str]:
     ]
     lines += ["Weights are tied."] * (result.tied_weights is not None)
     settings = result.settings
+    lines += [f"The data was prepared with {settings[k]}." for k in settings if k == "prepared"]
     return [*lines, f"{settings['solver']}, {settings['compression']}.", result.starts.verdict()]
 
 

@@ -19,7 +19,8 @@ def fit(options: Namespace) -> None:
     data, settings, outputs = _prepared(options)
     # The summary shows the notes, so they are not warnings as well.
     result = quiet_fit(data, model.ranks(options, list(data)), **settings)
-    outputs.write(_with_steps(result, options), str(result), data)
+    result = _with_steps(result, options)
+    outputs.write(result, str(result), data)
 
 
 def rank(options: Namespace) -> None:
@@ -30,8 +31,8 @@ def rank(options: Namespace) -> None:
         print(study)
         return
     # The study's own fits stop early.
-    result = quiet_fit(data, study.best, **settings)
-    outputs.write(_with_steps(result, options), f"{study}\n\n{result}", data, study)
+    result = _with_steps(quiet_fit(data, study.best, **settings), options)
+    outputs.write(result, f"{study}\n\n{result}", data, study)
 
 
 def show(options: Namespace) -> None:

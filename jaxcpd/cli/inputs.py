@@ -1,5 +1,6 @@
 """From flags to data sets. Every file is read through `Inputs`, which remembers its path."""
 
+import itertools
 import os
 from argparse import Namespace
 from collections.abc import Iterator
@@ -52,6 +53,7 @@ class Inputs:
         self.options = options
         self.paths: list[Path] = []
         self._targets: list[str] = []
+        self._labels: dict[str, list[Any]] = {}
 
     def result(self, path: str) -> cpd.Result:
         self.paths.append(Path(path).expanduser())
@@ -61,7 +63,16 @@ class Inputs:
         """Without its labels, as couplings and constraints go by position."""
         import scipy.sparse
 
-        values = named_sets({source: self._one(source, None, source)})[source].values
+        matrix = named_sets({source: self._one(source, None, source)})[source]
+        values = matrix.values
+        for labels, (mode, order) in itertools.product(
+            matrix.labels.values(), self._labels.items()
+        ):
+            if labels.tolist() != order and set(labels.tolist()) == set(order):
+                raise ValueError(
+                    f"{source} has the labels of mode {mode!r} in another order than the data, and "
+                    f"is used by position. Sort it as the data is: {listed(order[:3])}, ..."
+                )
         if isinstance(values, Entries) and not values.missing:
             return scipy.sparse.coo_array((values.values, tuple(values.indices)), values.shape)
         return np.asarray(in_memory(values))
@@ -82,6 +93,7 @@ class Inputs:
                 "There is no data. Give a FILE before the flags, or --data NAME FILE MODES."
             )
         sets = named_sets(found)
+        self._compare_labels(sets)
         for step, mode in self.options.steps:
             sets = step(sets, mode)
         _describe(sets, self.options)
@@ -92,6 +104,16 @@ class Inputs:
         for option in READING:
             pairs = map(targeted, getattr(self.options, option))
             by_target(pairs, list(dict.fromkeys(self._targets)), flag(option), "data set or file")
+
+    def _compare_labels(self, sets: dict[str, cpd.Data]) -> None:
+        """Where one file has a label that is no number, the others' numbers become text too."""
+        axes = [(own, k, own.modes[k]) for own in sets.values() for k in own.labels]
+        texts = {mode for own, k, mode in axes if isinstance(own.labels[k][0], str)}
+        for own, axis, mode in axes:
+            if mode in texts and own.labels[axis].dtype.kind in "iu":
+                own.labels[axis] = own.labels[axis].astype(str)
+            known = self._labels.get(mode, [])
+            self._labels[mode] = list(dict.fromkeys(known + own.labels[axis].tolist()))
 
     def _named(self) -> Iterator[tuple[str, Any]]:
         for source in self.options.files:

@@ -53,8 +53,8 @@ def grow(
             span = group.agreed(pool.span(models))
             pull, curvature, missed = group.total(_slope(pool, span, looks, precisions, models))
             gradient = _balanced(pull, curvature)
-            # Every process has a shared group's gain, and one of them counts it.
-            if present is not None and not (group.shared and sites.number()):
+            # Every process has an exchanged group's gain, and one of them counts it.
+            if present is not None and not (group.exchanged and sites.number()):
                 gain += missed + squared(outside(present, gradient)).sum()
             spare = min(pool.rank, SPARE, group.length)
             move = probe(group.length, spare)

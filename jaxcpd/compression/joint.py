@@ -56,19 +56,19 @@ class Group(NamedTuple):
 
     pools: tuple[Pool, ...]
     length: int
-    shared: bool = False
+    exchanged: bool = False
 
     @property
     def is_elsewhere(self) -> bool:
         """Whether only another process needs the basis, so that here only its size matters."""
-        return not self.shared and not sites.has(self.slots[0][0])
+        return not self.exchanged and not sites.has(self.slots[0][0])
 
     def total(self, tree: Tree) -> Tree:
         """Complete a sum over the axes, some of which other processes may have."""
-        return sites.total(tree) if self.shared else tree
+        return sites.total(tree) if self.exchanged else tree
 
     def agreed(self, basis: Array) -> Array:
-        return sites.first(basis) if self.shared else basis
+        return sites.first(basis) if self.exchanged else basis
 
     @property
     def slots(self) -> list[Slot]:
@@ -106,7 +106,7 @@ def joint_bases(
 def _pooled(group: Group, sides: list[Array], size: int) -> Array:
     if group.is_elsewhere:
         return nothing((group.length, size))
-    if group.shared and sites.several():
+    if group.exchanged:
         return leading_of_sum(sides or [nothing((group.length, 1))], size, group.total)
     return leading(sides, size)[0]
 

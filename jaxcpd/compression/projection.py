@@ -23,6 +23,8 @@ class Projection(NamedTuple):
     sides: tuple[Array, ...]
     core: Array
     scale: Array
+    rough: tuple[int, ...] = ()
+    """The axes whose sides are only approximate."""
 
     @property
     def lost(self) -> Array:
@@ -36,7 +38,7 @@ def rebased(look: Projection, bases: Sequence[Array | None]) -> Projection | Non
     The core is exact. The other axes' sides lack what only the new basis sees outside their own.
     """
     moved = [axis for axis, basis in enumerate(bases) if basis is not look.bases[axis]]
-    if len(moved) != 1:
+    if len(moved) != 1 or moved[0] in look.rough:
         return None if moved else look
     (axis,), sides = moved, list(look.sides)
     old, new = look.bases[axis], bases[axis]
@@ -49,7 +51,8 @@ def rebased(look: Projection, bases: Sequence[Array | None]) -> Projection | Non
             beyond = beyond if old is None else mode_product(beyond, old.T, axis)
             beyond = beyond if new is None else mode_product(beyond, new.conj(), axis)
             sides[k] = mode_product(core, basis.T, k) + beyond
-    return Projection(tuple(bases), tuple(sides), core, look.scale)
+    rough = tuple(k for k, basis in enumerate(bases) if basis is not None and k != axis)
+    return Projection(tuple(bases), tuple(sides), core, look.scale, rough)
 
 
 def read(values: Array, bases: Sequence[Array | None], scale: Array | None = None) -> Projection:
@@ -80,9 +83,10 @@ def read(values: Array, bases: Sequence[Array | None], scale: Array | None = Non
 
 
 def _blank(values: Elsewhere, bases: Sequence[Array | None], scale: Array) -> Projection:
-    dtype = np.result_type(values.dtype, float, *(b for b in bases if b is not None))
+    dtype = double(values.dtype)
     sizes = [n if b is None else b.shape[1] for n, b in zip(values.shape, bases)]
-    return Projection(tuple(bases), (), nothing(sizes, double(dtype)), scale)
+    alike = tuple(None if basis is None else np.asarray(basis, dtype) for basis in bases)
+    return Projection(alike, (), nothing(sizes, dtype), scale)
 
 
 def _stream(

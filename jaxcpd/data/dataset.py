@@ -9,7 +9,7 @@ import numpy as np
 from jaxcpd.algebra.arrays import Array
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.losses import as_loss
-from jaxcpd.data.stored import behind, unmasked
+from jaxcpd.data.stored import Sliced, behind, unmasked
 
 
 class Data:
@@ -80,8 +80,12 @@ def as_array(values: Any, absent_is_missing: bool = False) -> Array:
     if hasattr(values, "nnz"):
         return Entries.of(values, absent_is_missing)
     values = unmasked(values)
-    sliceable = hasattr(values, "shape") and isinstance(getattr(values, "dtype", None), np.dtype)
-    return values if sliceable and not isinstance(values, np.ndarray) else np.asarray(values)
+    dtype = getattr(values, "dtype", None)
+    if isinstance(values, np.ndarray) or not hasattr(values, "shape"):
+        return np.asarray(values)
+    if isinstance(dtype, str | type):
+        return Sliced(values, getattr(values, "chunks", None))
+    return values if isinstance(dtype, np.dtype) else np.asarray(values)
 
 
 def all_modes(modes: Iterable[Sequence[str]]) -> list[str]:

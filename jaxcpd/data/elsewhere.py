@@ -1,6 +1,5 @@
 """Stand-ins for the data sets of other processes."""
 
-import collections
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -34,14 +33,12 @@ def everyones(sets: Mapping[str, Data]) -> dict[str, Data]:
                 "error. Set its outliers to NaN instead."
             )
     described = sites.by_name({name: _description(data) for name, data in sets.items()})
-    uses = collections.Counter(mode for own in described.values() for mode in set(own["modes"]))
+    if len({np.dtype(own["dtype"]).kind == "c" for own in described.values()}) > 1:
+        raise TypeError("Across processes, pass all data sets as complex arrays if any is complex.")
+    foreign = foreign_modes({name: own["modes"] for name, own in described.items()})
     labels = sites.by_name(
         {
-            name: [
-                (axis, _plain(own))
-                for axis, own in data.labels.items()
-                if uses[data.modes[axis]] > 1
-            ]
+            name: [(k, _plain(own)) for k, own in data.labels.items() if data.modes[k] in foreign]
             for name, data in sets.items()
         }
     )
@@ -50,6 +47,11 @@ def everyones(sets: Mapping[str, Data]) -> dict[str, Data]:
         every[name] = Data(Elsewhere(own.pop("shape"), own.pop("dtype")), **own)
         every[name].labels = {axis: np.array(*plain) for axis, plain in labels[name]}
     return every | dict(sets)
+
+
+def foreign_modes(modes: Mapping[str, Sequence[str]]) -> set[str]:
+    """The modes that other processes have, given those of each data set."""
+    return {mode for name, own in modes.items() if not sites.has(name) for mode in own}
 
 
 def _description(data: Data) -> dict[str, Any]:

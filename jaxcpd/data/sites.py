@@ -8,7 +8,7 @@ import contextlib
 import functools
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -100,6 +100,11 @@ def owner(name: str) -> int:
 def has(name: str) -> bool:
     """Whether a data set is this process's own."""
     return owner(name) == number()
+
+
+def crossed(names: Iterable[str]) -> bool:
+    """Whether some data sets belong to more than one process."""
+    return len(set(map(owner, names))) > 1
 
 
 def total(tree: Tree) -> Tree:

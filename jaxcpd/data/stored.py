@@ -14,16 +14,15 @@ _WORTH_LOADING = 2**22
 """Up to this many entries, a variable of a file is read once rather than at every pass."""
 
 
-class Variable:
-    """An xarray variable that has not been loaded, with slices that are NumPy arrays."""
+class Sliced:
+    """Anything that slices, with a NumPy dtype and with NumPy arrays for slices."""
 
-    def __init__(self, variable: Any) -> None:
-        self.variable, self.shape, self.dtype = variable, variable.shape, variable.dtype
-        chunks = variable.encoding.get("preferred_chunks", {})
-        self.chunks = tuple(int(np.max(chunks.get(dim, 1))) for dim in variable.dims)
+    def __init__(self, source: Any, chunks: Any = None) -> None:
+        self.source, self.chunks = source, chunks
+        self.shape, self.dtype = tuple(source.shape), np.dtype(source.dtype)
 
     def __getitem__(self, index: Any) -> np.ndarray:
-        return self.variable[index].values
+        return np.asanyarray(self.source[index])
 
 
 def behind(array: Any) -> Array:
@@ -31,8 +30,12 @@ def behind(array: Any) -> Array:
     variable = array.variable
     if variable.size <= _WORTH_LOADING or variable._in_memory:
         return variable.data
-    corner = variable[(slice(1),) * variable.ndim].data
-    return Variable(variable) if isinstance(corner, np.ndarray) else variable.data
+    if not isinstance(variable[(slice(1),) * variable.ndim].data, np.ndarray):
+        return variable.data
+    chunks = variable.encoding.get("preferred_chunks", {})
+    renamed = (size for dim, size in chunks.items() if dim not in variable.dims)
+    sizes = [chunks.get(dim) or next(renamed, 1) for dim in variable.dims]
+    return Sliced(variable, tuple(int(np.max(size)) for size in sizes))
 
 
 def unmasked(values: Array) -> Array:
@@ -48,7 +51,8 @@ def in_memory(values: Array) -> Array:
     size = math.prod(values.shape) * values.dtype.itemsize
     fits_in_memory(size, "A copy of a whole data set", "Work on a part of it.")
     whole = values[tuple(slice(0, length) for length in values.shape)]
-    return np.asarray(unmasked(np.asanyarray(whole)))
+    whole = whole.compute() if hasattr(whole, "to_delayed") else whole
+    return np.asarray(unmasked(whole))
 
 
 def mapping_of(values: Array) -> mmap.mmap | None:

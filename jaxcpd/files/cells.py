@@ -136,6 +136,12 @@ class Column:
     def is_text(self) -> bool:
         return bool(self.text.sum() > np.isfinite(self.numbers).sum())
 
+    @property
+    def has_thousands(self) -> bool:
+        """Whether some cells are text only because of their thousands separators."""
+        texts = set(self.cells[self.text])
+        return any(pattern.fullmatch(cell) for cell in texts for pattern in _GROUPED.values())
+
     def values(self) -> np.ndarray:
         if not self.text.any():
             return self.numbers
@@ -156,5 +162,8 @@ class Column:
         """One for each distinct cell, in order of first appearance."""
         if "" in self.distinct:
             place = self.places[(self.cells == "").argmax()]
-            raise Refusal(f"{place} has no label in column {self.name!r}. Fill it in or remove it.")
+            raise Refusal(
+                f"{place} has no label in column {self.name!r}. Fill it in, also where cells are "
+                "merged, or remove the row."
+            )
         return self.notation.labels(self.distinct)

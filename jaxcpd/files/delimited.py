@@ -36,7 +36,7 @@ def _rows(lines: list[str], separator: str) -> Iterator[Row]:
     try:
         for cells in reader:
             line, cells = reader.line_num, [tidy(cell) for cell in cells]
-            if any(cells):
+            if any(cells) or len(cells) > 1:
                 yield Row(line, cells)
     except csv.Error as error:
         raise Refusal(
@@ -57,5 +57,5 @@ def _steady(lines: list[str], separator: str) -> int:
     lengths: collections.Counter[int] = collections.Counter()
     with contextlib.suppress(Refusal):
         for row in _rows(lines, separator):
-            lengths[len(row.cells)] += 1
+            lengths[len(row.cells)] += bool(row.filled)
     return max((count for length, count in lengths.items() if length > 1), default=0)

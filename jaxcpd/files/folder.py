@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxcpd.data.dataset import is_xarray
 from jaxcpd.files.cells import Notation, tidy
+from jaxcpd.files.layout import alike
 from jaxcpd.files.request import Refusal, check_room, dense, ending, sized, some, unnamed
 
 _IGNORED = re.compile(r"[.~]|(readme|licen[cs]e)\b", re.I)
@@ -28,6 +29,14 @@ def sample_files(folder: Path, endings: Iterable[str]) -> list[Path]:
             f"The folder mixes kinds of file, such as {some(sorted(kinds.values()))}. "
             "Keep only the samples in it."
         )
+    stems = {_stem(file) for file in files}
+    for other in sorted(folder.iterdir()):
+        strange = other.is_file() and other not in files and tidy(other.stem) not in stems
+        if strange and alike(other.stem, _stem(files[0])) and not _IGNORED.match(other.name):
+            raise Refusal(
+                f"{other.name} is named like a sample, but its format is not read. Save it as "
+                f"{ending(files[0])}, or move it away."
+            )
     return files
 
 

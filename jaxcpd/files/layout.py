@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcpd.files.cells import Column, Notation, is_even, is_measured, is_monotonic, is_whole
-from jaxcpd.files.request import Refusal
+from jaxcpd.files.request import Refusal, some
 
 _IDENTIFIER = re.compile(
     r"(.*[\W_])?(id|(sample|subject|patient|donor|participant|specimen)s?[\W_]?(id|no|number)?"
-    r"|name|label|index)\W*|.*(?-i:[a-z]I[Dd])|#",
+    r"|name|label)\W*|(row[\W_]?)?index|.*(?-i:[a-z]I[Dd])|#",
     re.I,
 )
 _AXIS = re.compile(
@@ -42,6 +42,26 @@ class Table:
 
     columns: list[Column]
     has_header: bool
+    hollow: list[str]
+    """The places, among its rows, of those whose cells are all empty."""
+    across: str | None = None
+    """The name of the columns' mode, if the file gives one."""
+
+
+def names_of(columns: Sequence[Column]) -> str:
+    return some(column.name for column in columns if column.name)
+
+
+def no_numbers(columns: Sequence[Column]) -> Refusal:
+    return Refusal(f"It has no column of numbers. Its columns are {names_of(columns)}.")
+
+
+def find_column(name: str, columns: Sequence[Column]) -> Column | None:
+    found = [column for column in columns if column.name == name]
+    found = found or [column for column in columns if column.name.casefold() == name.casefold()]
+    if len(found) > 1:
+        raise Refusal(f"Several columns are called {name!r}. Give each its own name.")
+    return found[0] if found else None
 
 
 def names_samples(name: str) -> bool:
@@ -69,18 +89,39 @@ def stands_out(edge: np.ndarray, rest: np.ndarray) -> bool:
 
 
 def find_table(rows: list[Row], notation: Notation, header: bool | None, unit: str) -> Table:
-    """The table in rows that are not blank. `unit` is what messages call a row."""
-    rows = _flush_left(_without_notes(_flush_left(rows), notation))
+    """The table among rows, without lines that have no cells. `unit` is what a row is called."""
+    empty = [row.line for row in rows if not row.filled]
+    rows = _flush_left(_without_notes(_flush_left([r for r in rows if r.filled]), notation))
     if len(rows) < 2:
         raise Refusal("It holds no table: that needs a header and a row, or two rows of numbers.")
-    grid = _grid(rows, unit)
+    hollow = [f"{unit} {line}" for line in empty if rows[0].line < line < rows[-1].line]
+    grid, across = _grid(rows, unit), None
+    if header is None and _names_rows(rows, notation, unit):
+        across, grid[0, 0], header = grid[0, 0], grid[1, 0], True
+        grid, rows = np.delete(grid, 1, axis=0), [rows[0], *rows[2:]]
     places = [f"{unit} {row.line}" for row in rows]
     first = grid[0]
     columns = [Column(name, cells, places[1:], notation) for name, cells in zip(first, grid[1:].T)]
     if _has_header(columns, places[0]) if header is None else header:
-        return Table([column for column in columns if column.name or any(column.distinct)], True)
+        used = [column for column in columns if column.name or any(column.distinct)]
+        return Table(used, True, hollow, across)
     numbered = enumerate(grid.T, 1)
-    return Table([Column(str(k), cells, places, notation) for k, cells in numbered], False)
+    return Table([Column(str(k), cells, places, notation) for k, cells in numbered], False, hollow)
+
+
+def _names_rows(rows: list[Row], notation: Notation, unit: str) -> bool:
+    """Whether the second row only names the labels below it, as pandas writes a pivoted table."""
+    name, labels = rows[1].cells[0], [row.cells[0] for row in rows[2:]]
+    if rows[1].filled > 1 or notation.number(name) is not None or not (labels and rows[0].cells[0]):
+        return False
+    if names_labels(name) or all(notation.number(label) is not None for label in labels):
+        return True
+    if names_labels(rows[0].cells[0]) or alike(name, labels[0]):
+        return False
+    raise Refusal(
+        f"{unit} {rows[1].line} has only {name!r}, which may be a missing sample or the name of "
+        "the labels below. Pass header=True for a sample, or else delete it."
+    )
 
 
 def _without_notes(rows: list[Row], notation: Notation) -> list[Row]:
@@ -184,7 +225,9 @@ def _has_header(columns: list[Column], place: str) -> bool:
             return True
     else:  # The number in the corner may begin an axis along the top, or pad two axes.
         top = np.append(np.array(number(first.name), float), edge)
-        begins = stands_out(top, np.column_stack([first.numbers, rest]))
+        below = np.column_stack([first.numbers, rest])
+        counts = np.array_equal(top, np.arange(len(top))) and is_even(top)  # pandas' default.
+        begins = stands_out(top, below) or (counts and not any(map(is_even, below)))
         if not begins and not (is_axis and is_monotonic(first.numbers)):
             return False
     raise Refusal(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxcpd.files.cells import Column
+from jaxcpd.files.layout import names_samples
 from jaxcpd.files.request import Refusal, check_room, dense, sized, some
 
 _FULL = 0.5
@@ -36,6 +37,8 @@ def refuse_repeats(keys: Sequence[Column]) -> None:
     groups = _groups(keys) if keys else np.arange(0)
     if (repeats := groups != np.arange(len(groups))).any():
         row, places = int(repeats.argmax()), keys[0].places
+        for key in (key for key in keys if not key.cells[row]):
+            key.labels()
         labels = ", ".join(f"{key.name}={key.cells[row]!r}" for key in keys)
         raise Refusal(
             f"{places[row]} repeats {places[int(groups[row])].lower()}: both have {labels}. "
@@ -56,7 +59,7 @@ def find_keys(columns: Sequence[Column]) -> list[Column] | None:
     if len(repeating) > 12:
         repeating = [column for column in repeating if column.is_text][:12]
     subsets = (itertools.combinations(repeating, order) for order in range(2, len(repeating) + 1))
-    for keys in sorted(itertools.chain(*subsets), key=_size):
+    for keys in sorted(itertools.chain(*subsets), key=lambda keys: (_size(keys), _doubts(keys))):
         if count <= _size(keys) <= count / _FULL and _groups(keys).max() == count - 1:
             return list(keys)
     return None
@@ -71,6 +74,11 @@ def by_chance(keys: Sequence[Column]) -> bool:
 def follows(column: Column, key: Column) -> bool:
     """Whether a column only describes a mode's labels, as a diagnosis describes a donor."""
     return _groups([key, column]).max() == len(key.distinct) - 1
+
+
+def _doubts(keys: Sequence[Column]) -> int:
+    """Of columns that tell the same rows apart, an identifier is likelier a mode than an age."""
+    return sum(2 * (not names_samples(key.name)) + (not key.is_text) for key in keys)
 
 
 def _size(keys: Sequence[Column]) -> int:

@@ -3,15 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from jaxcpd.files import long
-from jaxcpd.files.cells import Column, is_even, is_measured, is_monotonic, is_whole
-from jaxcpd.files.layout import Table, alike, names_labels, names_samples, stands_out
-from jaxcpd.files.request import Refusal, Request, dense, some
+from jaxcpd.files.cells import Column, is_whole
+from jaxcpd.files.layout import (
+    Table,
+    alike,
+    find_column,
+    names_of,
+    names_samples,
+    no_numbers,
+)
+from jaxcpd.files.matrix import matrix
+from jaxcpd.files.request import Refusal, Request, some
 
 _VALUES = ("value", "values", "val", "count", "intensity", "measurement", "rating")
-_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 
 
 def interpret(table: Table, request: Request) -> Any:
@@ -19,21 +24,22 @@ def interpret(table: Table, request: Request) -> Any:
     if all(column.is_text for column in columns) and request.variable is None:
         if quantities := [column for column in columns if not column.is_words]:
             quantities[-1].values()
-        raise Refusal(f"It has no column of numbers. Its columns are {_names(columns)}.")
+        raise no_numbers(columns)
     if not table.has_header:
         if request.variable or (request.row_labels is None and _is_bare_long(columns)):
             raise Refusal(
                 "It has no header. If it is a long table, add a row that names the columns; "
                 "if it is a matrix, pass row_labels=False and no variable."
             )
-        return _matrix(table, request)
-    named = [_find(mode, columns) for mode in request.modes or ()]
+        return matrix(table, request)
+    named = [find_column(mode, columns) for mode in request.modes or ()]
     keys = [column for column in named if column]
     if keys and len(keys) == len(named) and request.row_labels is None:
         return _long(columns, keys, request.variable)
     could_be_matrix = request.variable is None and len(named) in (0, 2)
-    if could_be_matrix and (request.row_labels is not None or not _looks_long(columns)):
-        return _matrix(table, request)
+    by_row = request.row_labels is not None or (named and named[0] and named[0].is_unique)
+    if could_be_matrix and (by_row or not _looks_long(columns)):
+        return matrix(table, request)
     if request.row_labels is not None:
         raise Refusal("row_labels is for a matrix, which has two modes and no variable.")
     if request.modes:
@@ -42,23 +48,11 @@ def interpret(table: Table, request: Request) -> Any:
     return _long(columns, _guess_keys(columns, request.variable), request.variable)
 
 
-def _names(columns: Sequence[Column]) -> str:
-    return some(column.name for column in columns if column.name)
-
-
-def _find(name: str, columns: Sequence[Column]) -> Column | None:
-    found = [column for column in columns if column.name == name]
-    found = found or [column for column in columns if column.name.casefold() == name.casefold()]
-    if len(found) > 1:
-        raise Refusal(f"Several columns are called {name!r}. Give each its own name.")
-    return found[0] if found else None
-
-
 def _unclear(fault: str, columns: Sequence[Column]) -> Refusal:
     return Refusal(
-        f"{fault}. Its columns are {_names(columns)}. For a long table, name the columns of labels "
-        "as the modes and that of values as the variable. For a matrix, pass row_labels=True if "
-        "the first column holds labels, or else row_labels=False."
+        f"{fault}. Its columns are {names_of(columns)}. For a long table, name the columns of "
+        "labels as the modes and that of values as the variable. For a matrix, pass "
+        "row_labels=True if the first column holds labels, or else row_labels=False."
     )
 
 
@@ -95,12 +89,22 @@ def _looks_long(columns: Sequence[Column]) -> bool:
         return True
     if has_ids and first.name:
         return False
-    indexed = all(is_whole(column.numbers) and not column.is_unique for column in rest[:-1])
-    return len(keys) == len(rest) - 1 or (indexed and not is_whole(rest[-1].numbers))
+    indexed = all(_could_be_key(column) for column in rest[:-1])
+    # A few columns of repeated numbers, under names of no series, may be a table with a fault.
+    doubtful = len(rest) <= 8 and not alike(rest[0].name, rest[1].name)
+    measured = not is_whole(rest[-1].numbers)
+    return len(keys) == len(rest) - 1 or (indexed and (measured or doubtful))
+
+
+def _could_be_key(column: Column) -> bool:
+    few = len(column.distinct) <= 0.75 * len(column.cells)
+    return few or (is_whole(column.numbers) and not column.is_unique)
 
 
 def _guess_keys(columns: Sequence[Column], variable: str | None) -> list[Column]:
     value = _values(columns, variable) if variable else None
+    if (value or columns[-1]).has_thousands:
+        (value or columns[-1]).values()
     others = [column for column in columns if column is not value and not _is_row_id(column)]
     numeric = [column for column in others if not column.is_text]
     if value is None and numeric and (len(numeric) == 1 or numeric[-1].name.lower() in _VALUES):
@@ -122,7 +126,7 @@ def _guess_keys(columns: Sequence[Column], variable: str | None) -> list[Column]
     keys = [c for c in others if not any(long.follows(c, o) for o in texts if o is not c)]
     if len(keys) > 1 and all(key.is_text for key in keys):
         return keys
-    labels = [c for c in others if c.is_text or value or is_whole(c.numbers)]
+    labels = [c for c in others if value or c.is_text or is_whole(c.numbers) or _could_be_key(c)]
     if len(labels) == len(others) - (value is None):
         long.refuse_repeats(labels)
     elif len(texts) == 1 and 2 * len(texts[0].distinct) >= len(texts[0].cells):
@@ -131,7 +135,7 @@ def _guess_keys(columns: Sequence[Column], variable: str | None) -> list[Column]
 
 
 def _values(columns: Sequence[Column], variable: str) -> Column:
-    if (column := _find(variable, columns)) is None:
+    if (column := find_column(variable, columns)) is None:
         raise _unclear(f"It has no column of values called {variable!r}", columns)
     return column
 
@@ -146,82 +150,3 @@ def _long(columns: Sequence[Column], keys: list[Column], variable: str | None) -
     if len(values) != 1:
         raise _unclear("It is not clear which column holds the values", columns)
     return long.pivot(keys, values[0])
-
-
-def _matrix(table: Table, request: Request) -> Any:
-    labels = _row_labels(table, request)
-    others = [column for column in table.columns if column is not labels]
-    notes = [c for c in others if c.is_words and c.notation.number(c.name) is None]
-    measured = [column for column in others if column not in notes]
-    if not measured:
-        raise Refusal(f"It has no column of numbers. Its columns are {_names(table.columns)}.")
-    values = np.stack([column.values() for column in measured], axis=1)
-    name = labels.name if labels and table.has_header else ""
-    rows = labels and _checked_rows(labels, request)
-    across = _column_labels(measured) if table.has_header else None
-    array = dense(values, [None if {"/", "\\"} & set(name) else name, None], [rows, across])
-    extra = {column.name: (array.dims[0], column.cells.astype(str)) for column in notes}
-    return array.assign_coords({k: v for k, v in extra.items() if k not in array.dims})
-
-
-def _checked_rows(labels: Column, request: Request) -> np.ndarray:
-    if request.row_labels is None:
-        long.refuse_repeats([labels])
-        if labels.cells[-1].lower() in _TOTALS:
-            raise Refusal(
-                f"{labels.places[-1]} is called {labels.cells[-1]!r}, and seems to sum up the "
-                "others. Remove it, or keep it with row_labels=True."
-            )
-    return labels.labels()[labels.codes]
-
-
-def _column_labels(columns: Sequence[Column]) -> np.ndarray:
-    names: dict[str, None] = {}
-    for column in columns:
-        if not column.name or column.name in names:
-            fault = f"Several columns are called {column.name!r}"
-            fault = fault if column.name else f"The column with {column.cells[0]!r} has no name"
-            raise Refusal(f"{fault}. Give each column its own name, in one row.")
-        names[column.name] = None
-    return columns[0].notation.labels(list(names))
-
-
-def _row_labels(table: Table, request: Request) -> Column | None:
-    first, *others = table.columns
-    if request.row_labels is not None:
-        return first if request.row_labels else None
-    if first.is_text or (first.text.any() and is_whole(first.numbers) and table.has_header):
-        return first
-    rest = np.array([column.numbers for column in others])
-    if not table.has_header:
-        is_ids = first.is_unique and is_whole(first.numbers) and all(map(is_measured, rest))
-        if len(first.cells) < 3 or not (is_ids or stands_out(first.numbers, rest)):
-            return None
-    else:
-        number, asked = first.notation.number, request.modes or ("",)
-        if first.name.casefold() in ("", asked[0].casefold()) or names_labels(first.name):
-            return first
-        if all(number(column.name) is not None for column in others):
-            heads = np.array([number(column.name) for column in table.columns], float)
-            pads = is_monotonic(heads[1:]) and not is_monotonic(heads)
-            is_axis = heads[0] == 0 and stands_out(first.numbers, rest)
-            return first if number(first.name) is None or pads or is_axis else None
-        for column in others:
-            if column.is_unique and (names_samples(column.name) or column.is_words):
-                return column
-        if not _could_be_labels(first, others):
-            return None
-    raise Refusal(
-        f"Column {first.name!r} may hold the rows' labels or values. "
-        "Pass row_labels=True for labels, or row_labels=False for values."
-    )
-
-
-def _could_be_labels(first: Column, others: Sequence[Column]) -> bool:
-    if not first.is_unique or not np.isfinite(first.numbers).all():
-        return False
-    if alike(first.name, others[0].name):
-        rest = np.array([column.numbers for column in others])
-        return len(first.cells) > 2 and stands_out(first.numbers, rest)
-    is_axis = is_even(first.numbers) or (len(first.cells) > 4 and is_monotonic(first.numbers))
-    return is_axis or is_whole(first.numbers)

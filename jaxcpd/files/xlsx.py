@@ -96,10 +96,10 @@ def _rows(cells: Cells, decimal: str) -> list[Row]:
             f"Its cells reach {get_column_letter(column)}{line}, but only {len(cells):,} are "
             "filled. Delete those that lie far from the table."
         )
-    rows = {line: [""] * width for line in sorted(set(lines))}
+    rows = {line: [""] * width for line in range(min(lines), max(lines) + 1)}
     for (line, column), value in cells.items():
         rows[line][column - left] = _text(value, decimal)
-    return [Row(line, texts) for line, texts in rows.items() if any(texts)]
+    return [Row(line, texts) for line, texts in rows.items()]
 
 
 def _text(value: Any, decimal: str) -> str:

@@ -31,7 +31,7 @@ def groups(objective: Objective) -> list[Group]:
             rank = len({k for member in members for k in member.components})
             pools = [Pool(tuple(slot for pool in pools for slot in pool.slots), rank)]
         if kind in ("common", "union"):
-            found.append(Group(tuple(pools), members[0].length, mode.shared))
+            found.append(Group(tuple(pools), members[0].length, mode.exchanged))
         else:
             found += [Group((pool,), member.length) for pool, member in zip(pools, members)]
     return found
@@ -46,7 +46,7 @@ def same_bases(old: Objective, new: Objective) -> bool:
 
 
 def recompressed(
-    old: Objective, looks: Mapping[str, Projection], new: Objective
+    old: Objective, looks: Mapping[str, Projection], new: Objective, size: int | None
 ) -> tuple[Objective, dict[str, Projection]]:
     """`in_bases` for another model of the same data, from what the old one's pass saw.
 
@@ -55,7 +55,7 @@ def recompressed(
     before = {tuple(pool.slots for pool in group.pools) for group in groups(old)}
     fresh = [g for g in groups(new) if tuple(pool.slots for pool in g.pools) not in before]
     kept = {(n, axis): basis for n, look in looks.items() for axis, basis in enumerate(look.bases)}
-    return in_bases(new, kept | joint_bases(fresh, looks, new.precisions, None), looks)
+    return in_bases(new, kept | joint_bases(fresh, looks, new.precisions, size), looks)
 
 
 def in_bases(

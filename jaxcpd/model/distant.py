@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxcpd.algebra.arrays import Array
 from jaxcpd.data import sites
 from jaxcpd.data.dataset import Data
-from jaxcpd.data.elsewhere import Elsewhere, nothing
+from jaxcpd.data.elsewhere import Elsewhere, foreign_modes, nothing
 from jaxcpd.data.forms.base import Form
 from jaxcpd.data.forms.dense import Dense
 from jaxcpd.data.forms.gappy import Gappy
@@ -19,26 +18,25 @@ def all_sources(sets: Mapping[str, Data], ranks: Mapping[str, int]) -> dict[str,
     own = {n: Source.of(n, d.values, ranks[n], d.loss) for n, d in sets.items() if sites.has(n)}
     if not sites.several():
         return own
-    facts = sites.by_name({name: _facts(name, own[name], sets) for name in own})
-    return {
-        name: own.get(name) or _Distant(data.values, ranks[name], **facts[name])
-        for name, data in sets.items()
-    }
+    foreign = foreign_modes({name: data.modes for name, data in sets.items()})
+    facts = sites.by_name({name: _facts(name, own[name], sets[name], foreign) for name in own})
+    return {name: own.get(name) or _Distant(ranks[name], **facts[name]) for name in sets}
 
 
-def _facts(name: str, source: Source, sets: Mapping[str, Data]) -> dict[str, Any]:
-    form, others = source.form, {m for n, d in sets.items() if n != name for m in d.modes}
+def _facts(name: str, source: Source, data: Data, foreign: set[str]) -> dict[str, Any]:
+    form = source.form
     if not isinstance(form, Dense | Gappy):
         raise ValueError(f"Data set {name!r} is sparse; across processes, pass a dense array.")
     counts = [
-        form.observed(axis).tolist() if mode in others else None
-        for axis, mode in enumerate(sets[name].modes)
+        form.observed(axis).tolist() if mode in foreign else None
+        for axis, mode in enumerate(data.modes)
         if isinstance(form, Gappy)
     ]
     return {
+        "shape": [int(length) for length in form.shape],
         "scale": float(form.scale),
         "entries": source.entries,
-        "noise": source.noise(None) if sets[name].sigma is None else None,
+        "noise": source.noise(None) if data.sigma is None else None,
         "counts": counts,
         "dtype": form.values.dtype.str,
     }
@@ -49,17 +47,17 @@ class _Distant(Source):
 
     def __init__(
         self,
-        values: Array,
         rank: int,
+        shape: Sequence[int],
         scale: float,
         entries: int,
         noise: float | None,
         counts: Sequence[list[int] | None],
         dtype: str,
     ) -> None:
-        form: Form = Dense(np.float64(scale), Elsewhere(values.shape, dtype))
+        form: Form = Dense(np.float64(scale), Elsewhere(shape, dtype))
         if counts:
-            zeros, mask = nothing(values.shape, dtype), nothing(values.shape, bool)
+            zeros, mask = nothing(shape, dtype), nothing(shape, bool)
             form = _DistantGaps(form.scale, zeros, mask, counts)
         super().__init__(form, rank)
         self._entries, self._noises = entries, [noise]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcpd.data.checks import fits_in_memory, known, listed, whole
-from jaxcpd.data.dataset import Data
+from jaxcpd.model.term import Term
 
 
 class Member(NamedTuple):
@@ -50,11 +50,11 @@ class Layout:
                 )
 
 
-def layouts(sets: Mapping[str, Data], components: Mapping[str, tuple[int, ...]]) -> list[Layout]:
+def layouts(terms: Mapping[str, Term], components: Mapping[str, tuple[int, ...]]) -> list[Layout]:
     """A layout for each mode: private ones first, then shared ones, in order of appearance."""
     members: dict[str, dict[str, Member]] = {}
-    for name, data in sets.items():
-        for mode, length in zip(data.modes, data.values.shape):
+    for name, term in terms.items():
+        for mode, length in zip(term.modes, term.form.shape):
             members.setdefault(mode, {})[name] = Member(name, int(length), components[name])
     found = [Layout(mode, tuple(named.values())) for mode, named in members.items()]
     return sorted(found, key=lambda layout: len(layout.members) > 1)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from jaxcpd.algebra.arrays import Array, Tree, unit
 from jaxcpd.algebra.node import Node, static
 from jaxcpd.algebra.solves import Quadratic
+from jaxcpd.data import sites
 from jaxcpd.model.admm import constrained_minimiser
 from jaxcpd.model.block import Block
 from jaxcpd.model.constraints.placed import Constraints
@@ -35,6 +36,11 @@ class Mode(Node):
     def shared(self) -> bool:
         """Whether several data sets have factors that are built from common parameters."""
         return len(self.layout.members) > 1 and self.coupling.binds
+
+    @property
+    def exchanged(self) -> bool:
+        """Whether it is shared between processes. If not, nothing of it leaves its own."""
+        return self.shared and sites.crossed(self.layout.names)
 
     def params(self, factors: Factors) -> Params:
         """Feasible parameters for factors, or for nearby ones."""

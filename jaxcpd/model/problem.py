@@ -85,7 +85,9 @@ class Problem:
         }
         wide = double(self.dtype)
         binder = assemble.Binder(terms, sources, wide, bool(penalties), requests)
-        modes = tuple(binder.bind(m, given.get(m.mode, Exact())) for m in layouts(sets, components))
+        modes = tuple(
+            binder.bind(m, given.get(m.mode, Exact())) for m in layouts(terms, components)
+        )
         if tie_weights:
             assemble.check_tied(modes, terms)
         penalties = assemble.bind_penalties(penalties, terms, ranks, wide)
@@ -94,7 +96,7 @@ class Problem:
         self.compressed, self.requests = False, tuple(requests)
         self.sources: dict[str, Source] | None = sources
         self.looks: dict[str, Projection] = {}
-        self.couplings = given
+        self.couplings, self.size = given, Joint().size
 
     def tree_flatten(self) -> tuple[tuple, tuple]:
         return (self.objective, self.requests), (self.dtype, self.listed, self.compressed)
@@ -104,7 +106,7 @@ class Problem:
         problem = object.__new__(cls)
         problem.objective, problem.requests = children
         problem.dtype, problem.listed, problem.compressed = static
-        problem.sources, problem.looks, problem.labels = None, {}, Labels()
+        problem.sources, problem.looks, problem.labels, problem.size = None, {}, Labels(), None
         problem.couplings = {mode.name: mode.coupling for mode in problem.objective.modes}
         return problem
 
@@ -145,7 +147,9 @@ class Problem:
         }
         bases = joint_bases(groups(whole), surveys, whole.precisions, size, around)
         objective, looks = in_bases(whole, bases)
-        return changed(self, objective=objective, compressed=True, sources=sources, looks=looks)
+        return changed(
+            self, objective=objective, compressed=True, sources=sources, looks=looks, size=size
+        )
 
     @precise
     def replace(
@@ -244,8 +248,8 @@ class Problem:
             return problem
         whole = problem.whole()
         if any(whole.rank(term) > old.rank(term) for term in old.terms):
-            return problem.compress()
-        objective, looks = recompressed(self.whole(), self.looks, whole)
+            return problem.compress(self.size)
+        objective, looks = recompressed(self.whole(), self.looks, whole, self.size)
         return changed(problem, objective=objective, looks=looks)
 
     def _with_rank(self, rank: Any) -> "Problem":

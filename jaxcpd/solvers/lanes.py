@@ -1,7 +1,7 @@
 """A batch of starts under one compiled program."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
@@ -70,18 +70,13 @@ class Lanes:
 def place(objective: Objective, solver: Solver) -> Placement:
     """Spread the data sets where they must be, or would fill the mesh; else spread the starts."""
     mesh = sites.mesh()
-    if type(solver) is ALS:
-        if solver.consensus is not None or sites.several():
-            return OverDataSets(
-                objective, solver, mesh or Mesh(jax.local_devices()[:1], sites.AXIS)
-            )
-        able = (
-            mesh is not None and not sites.has_axis("starts") and not objection_to_nodes(objective)
-        )
-        if (
-            mesh is not None
-            and able
-            and min(map(len, kinds_of(loaded(objective)))) >= mesh.size > 1
-        ):
-            return OverDataSets(objective, solver, mesh)
-    return Placement(objective, solver) if mesh is None else OverStarts(objective, solver, mesh)
+    if type(solver) is ALS and (solver.consensus is not None or sites.several()):
+        return OverDataSets(objective, solver, mesh or Mesh(jax.local_devices()[:1], sites.AXIS))
+    if mesh is None:
+        return Placement(objective, solver)
+    able = (
+        type(solver) is ALS and not sites.has_axis("starts") and not objection_to_nodes(objective)
+    )
+    if able and min(map(len, kinds_of(loaded(objective)))) >= mesh.size > 1:
+        return OverDataSets(objective, cast(ALS, solver), mesh)
+    return OverStarts(objective, solver, mesh)

@@ -2,9 +2,10 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxcpd.algebra.arrays import Array, Tree
-from jaxcpd.algebra.node import Node
+from jaxcpd.algebra.node import Node, static
 from jaxcpd.algebra.solves import Quadratic
 from jaxcpd.data.sites import AXIS
 from jaxcpd.model.couplings.columns import count, spread, spread_gram
@@ -29,6 +30,9 @@ class Network(Node):
     mixing: Mixing | None
     energy: Array
     cancelling: Array
+    confined: tuple[str, ...] = static()
+    """The shared modes that are summed only within each of the `processes`."""
+    processes: int = static()
 
     def error(self, params: Tree) -> Array:
         errors = map(jax.vmap(Objective.error), self.kinds, params)
@@ -66,9 +70,14 @@ class Network(Node):
             for k, kind in enumerate(self.kinds)
             if mode.name in kind.terms[0].modes
         }
-        if self.mixing is None:
+        if self.mixing is None or mode.name in self.confined:
             sums = jax.tree.map(lambda *parts: sum(x.sum(axis=0) for x in parts), *offers.values())
-            pooled, axis = dict.fromkeys(offers, jax.lax.psum(sums, AXIS)), None
+            devices = np.arange(jax.lax.axis_size(AXIS)).reshape(self.processes, -1).tolist()
+            groups = devices if mode.name in self.confined else None
+            pooled, axis = (
+                dict.fromkeys(offers, jax.lax.psum(sums, AXIS, axis_index_groups=groups)),
+                None,
+            )
         else:
             pooled, axis = self._agreed(offers, self.mixing), 0
         return [

@@ -33,9 +33,7 @@ class Relay:
         self._spans = {
             (name, mode.name): self._span(objective.term(name), mode)
             for mode in objective.modes
-            if mode.shared
-            and sites.several()
-            and len(set(map(frozenset, mode.columns().values()))) > 1
+            if mode.exchanged and len(set(map(frozenset, mode.columns().values()))) > 1
             for name in mode.layout.names
         }
 
@@ -129,9 +127,9 @@ class Relay:
         zeros = [np.zeros((length, rank), self.dtype) for length in term.form.shape]
         weights, factors = own or CP(np.zeros(rank), zeros)
         for axis, mode in enumerate(map(self.objective.mode, term.modes)):
-            if mode.shared and (axis not in guesses or np.isnan(guesses[axis]).any()):
+            if mode.exchanged and (axis not in guesses or np.isnan(guesses[axis]).any()):
                 factors[axis] = sites.total(factors[axis].astype(self.dtype))
-            elif mode.shared:
+            elif mode.exchanged:
                 factors[axis] = guesses[axis]
         return CP(weights, factors)
 
@@ -191,4 +189,4 @@ class Relay:
             return sites.total(np.zeros(shape, self.dtype))
         tensor, _, bases = self._outlines[term.name]
         span = lift(bases[axis], leading([unfold(tensor, axis)], rank)[0])
-        return sites.total(span.astype(self.dtype))
+        return sites.total(span) if mode.exchanged else span

@@ -63,6 +63,10 @@ class OverDataSets(Placement):
             self._mixing(solver.consensus, everyones) if solver.consensus else None,
             objective.energy,
             objective.cancelling,
+            tuple(
+                m.name for m in objective.modes if sites.several() and m.shared and not m.exchanged
+            ),
+            sites.count(),
         )
         self.network = self._on_mesh(network, _network_specs(network))
 
@@ -74,7 +78,8 @@ class OverDataSets(Placement):
 
     def unpack(self, packed: Tree) -> Tree:
         """A shared column comes from the first data set that has it. Others' models are zero."""
-        models = {term.name: _zero(self.source, term) for term in self.source.terms}
+        dtype = jax.tree.leaves(packed)[0].dtype
+        models = {term.name: _zero(self.source, term, dtype) for term in self.source.terms}
         for seats, stacked in zip(self.seats, packed):
             for k, term in ((k, term) for k, term in enumerate(seats) if term is not None):
                 params = jax.tree.map(lambda leaf, k=k: leaf[k], stacked)
@@ -95,7 +100,7 @@ class OverDataSets(Placement):
             )
 
     def _share(self, models: Models) -> None:
-        for mode in (mode for mode in self.source.modes if mode.shared):
+        for mode in (mode for mode in self.source.modes if mode.exchanged):
             axes = {n: self.source.term(n).axes(mode.name)[0] for n in mode.layout.names}
             factors = {name: models[name].factors[axis] for name, axis in axes.items()}
             latent = sites.total(first_of_each(factors, mode.columns()))
@@ -137,9 +142,11 @@ def _stacked(trees: list[Tree]) -> Tree:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
-def _zero(objective: Objective, term: Term) -> CP:
+def _zero(objective: Objective, term: Term, dtype: np.dtype) -> CP:
     rank = objective.rank(term)
-    return CP(np.zeros(rank), [np.zeros((length, rank)) for length in term.form.shape])
+    return CP(
+        np.zeros(rank, dtype), [np.zeros((length, rank), dtype) for length in term.form.shape]
+    )
 
 
 def _network_specs(network: Network) -> Network:
