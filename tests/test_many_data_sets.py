@@ -7,6 +7,7 @@ from synthetic import assert_same_factors, loss_of, study, worst_match
 
 import jaxcpd as cpd
 from jaxcpd.model import packing
+from jaxcpd.solvers.lanes import place
 from jaxcpd.solvers.sweep import sweep
 
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnop"
@@ -27,7 +28,7 @@ def test_stacking_changes_no_answer(solver, gaps, monkeypatch):
     result = cpd.fit(data, 2, solver=solver, starts=2)
     assert result.converged and worst_match(result, truth) > 0.98
     assert result.loss == pytest.approx(loss_of(result, data, result.sigma))
-    monkeypatch.setattr(packing, "_FEWEST", 99)
+    monkeypatch.setattr(packing, "FEWEST", 99)
     assert_same_factors(result, cpd.fit(data, 2, starts=2), 1e-5)
 
 
@@ -42,3 +43,17 @@ def test_the_program_does_not_grow_with_the_data_sets(x64):
         return len(jax.make_jaxpr(sweep, static_argnums=2)(packed.objective, params, "exact").eqns)
 
     assert equations(3) == equations(8)
+
+
+@pytest.mark.long
+def test_constrained_data_sets_are_stacked_as_nodes(monkeypatch):
+    sets = {f"set{k}": "s" + LETTERS[2 * k : 2 * k + 2] for k in range(4)}
+    lengths = dict.fromkeys(LETTERS, 8) | {"s": 9}
+    data, truth, _ = study(sets, lengths, 2, 30, draw=lambda rng, shape: rng.random(shape))
+    options = {"constraints": {mode: cpd.NonNegative() for mode in "ACEG"}, "starts": 2}
+    objective = cpd.Problem(data, 2, constraints=options["constraints"]).compress().objective
+    assert len(place(objective, cpd.ALS()).network.kinds) == 1
+    result = cpd.fit(data, 2, **options)
+    assert result.converged and worst_match(result, truth) > 0.98
+    monkeypatch.setattr(packing, "FEWEST", 99)
+    assert_same_factors(result, cpd.fit(data, 2, **options), 1e-5)

@@ -15,7 +15,7 @@ from jaxcpd.model.mode import Mode
 from jaxcpd.model.objective import Objective
 from jaxcpd.model.term import Term
 
-_FEWEST = 3
+FEWEST = 3
 
 
 class _Pack(NamedTuple):
@@ -45,13 +45,13 @@ class Packing:
 
     def __init__(self, objective: Objective, wanted: bool) -> None:
         alike: dict[tuple, list[Term]] = {}
-        for term in objective.terms if wanted and len(objective.terms) >= _FEWEST else ():
+        for term in objective.terms if wanted and len(objective.terms) >= FEWEST else ():
             if (key := _likeness(objective, term)) is not None:
                 alike.setdefault(key, []).append(term)
         self.packs = [
             _Pack(terms, tuple(role is None for role in key[0]))
             for key, terms in alike.items()
-            if len(terms) >= _FEWEST
+            if len(terms) >= FEWEST
         ]
         self.objective = objective
         for pack in self.packs:

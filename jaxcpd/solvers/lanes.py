@@ -1,7 +1,7 @@
 """A batch of starts under one compiled program."""
 
 import math
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -9,6 +9,7 @@ from jax.sharding import Mesh
 
 from jaxcpd.algebra.arrays import Tree
 from jaxcpd.data import sites
+from jaxcpd.model import packing
 from jaxcpd.model.leaves import loaded
 from jaxcpd.model.nodes import objection_to_nodes
 from jaxcpd.model.objective import Objective
@@ -68,15 +69,24 @@ class Lanes:
 
 
 def place(objective: Objective, solver: Solver) -> Placement:
-    """Spread the data sets where they must be, or would fill the mesh; else spread the starts."""
+    """Data sets become nodes where they must, or where that pays. Else a mesh shares out starts."""
     mesh = sites.mesh()
-    if type(solver) is ALS and (solver.consensus is not None or sites.several()):
+    if type(solver) is ALS and (
+        solver.consensus or sites.several() or _nodes_pay(objective, solver)
+    ):
         return OverDataSets(objective, solver, mesh or Mesh(jax.local_devices()[:1], sites.AXIS))
-    if mesh is None:
-        return Placement(objective, solver)
-    able = (
-        type(solver) is ALS and not sites.has_axis("starts") and not objection_to_nodes(objective)
-    )
-    if able and min(map(len, kinds_of(loaded(objective)))) >= mesh.size > 1:
-        return OverDataSets(objective, cast(ALS, solver), mesh)
-    return OverStarts(objective, solver, mesh)
+    return Placement(objective, solver) if mesh is None else OverStarts(objective, solver, mesh)
+
+
+def _nodes_pay(objective: Objective, solver: ALS) -> bool:
+    """Whether they fill the mesh, or stack data sets that would each be compiled by themselves."""
+    mesh = sites.mesh()
+    devices = 1 if mesh is None else mesh.size
+    fewest = devices if devices > 1 else packing.FEWEST
+    if len(objective.terms) < fewest or sites.has_axis("starts") or objection_to_nodes(objective):
+        return False
+    objective = loaded(objective)
+    sizes = [len(kind) for kind in kinds_of(objective)]
+    if devices > 1:
+        return min(sizes) >= devices
+    return len(packing.Packing(objective, solver.packs).objective.terms) >= len(sizes) + fewest
