@@ -14,6 +14,8 @@ import jaxcpd as cpd
 
 ROOT = Path(__file__).parents[1]
 
+pytestmark = pytest.mark.manual
+
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
@@ -33,7 +35,6 @@ def test_own_optax_loop(run):
     assert float(found["loss"]) == pytest.approx(found["result"].loss, rel=1e-3)
 
 
-@pytest.mark.long
 def test_monte_carlo(run):
     found = run("examples/monte_carlo.py")
     # With the other factors known, each of 19 free directions of a column has this variance.
@@ -41,7 +42,6 @@ def test_monte_carlo(run):
     assert 0.8 < found["best"].mean() / (3 * 19 / information) < 2
 
 
-@pytest.mark.long
 def test_reversed_axis(run):
     errors = run("examples/reversed_axis.py")["errors"]
     assert errors["coupled"] < 0.1 * errors["separate"]
@@ -52,7 +52,6 @@ def test_unknown_delay(run):
     assert found["result"].parameters["time"]["delay"] == pytest.approx(found["DELAY"], abs=0.1)
 
 
-@pytest.mark.long
 def test_directions_of_arrival(run):
     found = run("examples/directions_of_arrival.py")
     order = np.argsort(found["found"]["north"][:, 0])
@@ -60,26 +59,22 @@ def test_directions_of_arrival(run):
         np.testing.assert_allclose(found["found"][name][order], directions, atol=1.5)
 
 
-@pytest.mark.long
 def test_serology_factors(run):
     found = run("examples/serology_factors.py")
     assert found["result"].converged and min(found["result"].explained.values()) > 0.6
     assert Path("output/serology_factors.png").exists()
 
 
-@pytest.mark.long
 def test_indian_pines(run):
     assert run("examples/indian_pines.py")["snr"] > 27.5
 
 
-@pytest.mark.long
 def test_dorrit(run):
     correlations = run("examples/dorrit.py", real_file("nway/dorrit.mat"))["correlations"]
     np.testing.assert_allclose(correlations["least squares"], [0.43, 0.997, 0.96, 0.75], atol=0.01)
     assert correlations["Huber, non-negative"].min() > 0.95
 
 
-@pytest.mark.long
 def test_the_papers_figure():
     script = runpy.run_path(str(ROOT / "scripts/figure1.py"))
     draws = [script["errors"](*script["draw"](np.random.default_rng(k), 0)) for k in range(4)]
@@ -92,7 +87,6 @@ def test_the_papers_figure():
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
 )
-@pytest.mark.long
 def test_the_manuals_code_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
     text, names = page.read_text(), {}
     monkeypatch.chdir(tmp_path)
@@ -100,18 +94,20 @@ def test_the_manuals_code_runs_and_its_links_lead_somewhere(page, tmp_path, monk
         shutil.copy(real_file("serology/prepared.nc"), "serology.nc")
     for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(code, names)
-    for target in re.findall(r"\]\(([^)#]+)", text):
-        assert (page.parent / target).exists()
+    for target, anchor in re.findall(r"\]\(([^)#\s]*)#?([^)\s]*)\)", text):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w-]", "", title.replace(" ", "-")) for title in headings]
 
 
-@pytest.mark.long
 def test_a_thousand_starts(run):
     starts = run("examples/thousand_starts.py")["result"].starts
     assert starts.unique and 1 < starts.optimum.max() < 100
     assert (starts.optimum == 0).sum() == (starts.at_best & (starts.status == "converged")).sum()
 
 
-@pytest.mark.long
 def test_consensus(run):
     for gaps in run("examples/consensus.py")["gaps"].values():
         assert gaps[0] > 1e-3 and gaps[-1] < 1e-6
