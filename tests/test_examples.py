@@ -14,7 +14,7 @@ import jaxcpd as cpd
 
 ROOT = Path(__file__).parents[1]
 
-pytestmark = pytest.mark.manual
+pytestmark = pytest.mark.newest
 
 
 @pytest.fixture

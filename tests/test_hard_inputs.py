@@ -18,6 +18,8 @@ from synthetic import (
 
 import jaxcpd as cpd
 
+pytestmark = pytest.mark.long
+
 QUIET = pytest.mark.filterwarnings("ignore::jaxcpd.FitWarning")
 
 

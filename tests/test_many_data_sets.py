@@ -10,6 +10,8 @@ from jaxcpd.model import packing
 from jaxcpd.solvers.lanes import place
 from jaxcpd.solvers.sweep import sweep
 
+pytestmark = pytest.mark.long
+
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnop"
 
 
@@ -45,7 +47,6 @@ def test_the_program_does_not_grow_with_the_data_sets(x64):
     assert equations(3) == equations(8)
 
 
-@pytest.mark.long
 def test_constrained_data_sets_are_stacked_as_nodes(monkeypatch):
     sets = {f"set{k}": "s" + LETTERS[2 * k : 2 * k + 2] for k in range(4)}
     lengths = dict.fromkeys(LETTERS, 8) | {"s": 9}

@@ -10,9 +10,16 @@ from jax.sharding import Mesh
 from synthetic import dense, loss_of, many_sites, pair, worst_match
 
 import jaxcpd as cpd
+from jaxcpd.model import packing
 from jaxcpd.solvers import placement, spreading
 
 UNREFINED = cpd.Joint(refine=False)
+
+
+@pytest.fixture(autouse=True)
+def plain_reference(monkeypatch):
+    """Nothing is stacked without a mesh, so that the answers to compare with are independent."""
+    monkeypatch.setattr(packing, "FEWEST", 99)
 
 
 @pytest.fixture
@@ -119,7 +126,7 @@ def test_consensus_reaches_the_centralised_answer(update, mesh, programs):
     assert errors[0] > 5 * errors[1] and errors[2] / errors[1] == pytest.approx(rate**20, rel=0.2)
     assert_same(by(None), centralised)
     # Only the two losses are summed over all. The rest goes to the two neighbouring devices.
-    assert exchanged(programs[0]) == {"all-reduce": 2, "collective-permute": 2 * 2 * (4 + 12)}
+    assert exchanged(programs[-1]) == {"all-reduce": 2, "collective-permute": 2 * 2 * (4 + 12)}
 
 
 @pytest.mark.long

@@ -7,6 +7,8 @@ from synthetic import assert_same_factors, normal, study, with_values, worst_mat
 
 import jaxcpd as cpd
 
+pytestmark = pytest.mark.long
+
 UNITS = {"a": 1e8, "b": 1e-8, "c": 1}
 
 

@@ -13,6 +13,8 @@ import site_process
 
 import jaxcpd as cpd
 
+pytestmark = pytest.mark.newest
+
 
 @pytest.fixture(scope="module")
 def ends(tmp_path_factory):

@@ -137,6 +137,7 @@ def test_private_changes_to_a_memory_map_survive(tmp_path, small_blocks):
     np.testing.assert_array_equal(values, expected)
 
 
+@pytest.mark.newest
 @pytest.mark.filterwarnings("ignore::UserWarning:distributed")
 def test_a_dask_cluster_fits_from_zarr_even_if_a_worker_is_ended(tmp_path):
     data, _, _ = pair()
