@@ -38,9 +38,13 @@ def test_serology_tables(name):
     xr.testing.assert_allclose(cpd.read(path), xr.DataArray(expected), rtol=1e-12)
 
 
-def test_a_table_of_classes_has_nothing_to_fit():
-    with pytest.raises(ValueError, match=r"no column of numbers.*'class\.cp'"):
-        cpd.read(real_file("serology/meta-subjects.csv"))
+def test_a_table_of_classes_is_text_and_has_nothing_to_fit():
+    path = real_file("serology/meta-subjects.csv")
+    classes, expected = cpd.read(path), pd.read_csv(path, index_col="subject")
+    assert classes.values.tolist() == expected.values.tolist()
+    assert classes["subject"].values.tolist() == expected.index.tolist()
+    with pytest.raises(TypeError, match="must hold numbers"):
+        cpd.fit(classes, 1)
 
 
 def test_netcdf_files():

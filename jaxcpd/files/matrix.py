@@ -34,9 +34,13 @@ def matrix(table: Table, request: Request) -> Any:
         del others[0]  # Row numbers.
     notes = [c for c in others if (c.is_words or _is_id(c)) and c.notation.number(c.name) is None]
     measured = [column for column in others if column not in notes]
-    if not measured:
+    if measured:
+        values = np.stack([column.values() for column in measured], axis=1)
+    elif notes and labels and _is_id(labels):  # It describes the samples, as by their classes.
+        measured, notes = notes, []
+        values = np.stack([column.cells.astype(str) for column in measured], axis=1)
+    else:
         raise no_numbers(table.columns)
-    values = np.stack([column.values() for column in measured], axis=1)
     if request.row_labels is None:
         _check_summaries(labels, measured)
     name = labels.name if labels and table.has_header else ""

@@ -22,9 +22,10 @@ _VALUES = ("value", "values", "val", "count", "intensity", "measurement", "ratin
 def interpret(table: Table, request: Request) -> Any:
     columns = table.columns
     if all(column.is_text for column in columns) and request.variable is None:
-        if quantities := [column for column in columns if not column.is_words]:
+        if quantities := [c for c in columns if not c.is_words and not names_samples(c.name)]:
             quantities[-1].values()
-        raise no_numbers(columns)
+        if not (table.has_header and names_samples(columns[0].name) and columns[0].is_unique):
+            raise no_numbers(columns)
     if not table.has_header:
         if request.variable or (request.row_labels is None and _is_bare_long(columns)):
             raise Refusal(
