@@ -123,7 +123,10 @@ def match(models: Any, truth: dict[str, cpd.CP]) -> float:
 def compare(
     label: str, length: int, rank: int, cosine: float, snr: float, starts: int | None = None
 ) -> dict:
-    """With `starts`, peers run 16 of them and their time is scaled up; the match is their best."""
+    """A peer's time is the median over three seeds, and its match the best.
+
+    With `starts` it runs 16 seeds, and their mean time is scaled up.
+    """
     data, truth = problem(length, rank, cosine, snr)
     options = {"starts": starts, "init": "random", "solver": cpd.ALS()} if starts else {}
     first, warm, result = ours(data, rank, **options)
@@ -131,9 +134,10 @@ def compare(
     for peer, prepare in PEERS.items():
         runs = [
             {name: timed(prepare(d.values, rank, seed)) for name, d in data.items()}
-            for seed in range(16 if starts else 1)
+            for seed in range(16 if starts else 3)
         ]
-        seconds = np.mean([sum(t for t, _ in run.values()) for run in runs]) * (starts or 1)
+        times = [sum(t for t, _ in run.values()) for run in runs]
+        seconds = starts * np.mean(times) if starts else np.median(times)
         row[peer] = seconds, max(match({n: m for n, (_, m) in run.items()}, truth) for run in runs)
     return row
 

@@ -184,3 +184,13 @@ def test_soft_constraints_follow_their_formulas(constraint, formula):
         starts=2,
     )
     np.testing.assert_allclose(louder.factor("t", "s"), found, atol=1e-5)
+
+
+def test_a_start_is_turned_towards_a_set_of_negative_columns():
+    rng = np.random.default_rng(0)
+    values = np.einsum("ir,jr,kr->ijk", -rng.random((8, 2)), *rng.standard_normal((2, 7, 2)))
+    nonpositive = cpd.Proximal(lambda matrix: jnp.minimum(matrix, 0))
+    result = cpd.fit(values, 2, constraints={"mode0": nonpositive}, starts=2)
+    assert result.explained["data"] > 1 - 1e-9 and result.factor("data", "mode0").max() <= 0
+    sunken = np.exp(-((np.arange(12.0)[:, None] - [3, 8]) ** 2) / 4) - 0.7
+    assert np.array_equal(np.sign(cpd.Unimodal().orient(-sunken)), np.sign(sunken))

@@ -58,3 +58,16 @@ def test_constrained_data_sets_are_stacked_as_nodes(monkeypatch):
     assert result.converged and worst_match(result, truth) > 0.98
     monkeypatch.setattr(packing, "FEWEST", 99)
     assert_same_factors(result, cpd.fit(data, 2, **options), 1e-5)
+
+
+def test_unstacking_changes_no_parameter(x64):
+    """A column that is feasible but mostly negative must not be turned over on the way."""
+    sets = {f"set{k}": "s" + LETTERS[2 * k : 2 * k + 2] for k in range(4)}
+    data, _, _ = study(sets, dict.fromkeys(LETTERS + "s", 8), 2)
+    shrink = cpd.Proximal(lambda matrix, step: matrix / (1 + step))
+    constraints = dict.fromkeys("ACEG", cpd.Unimodal()) | dict.fromkeys("BDFH", shrink)
+    problem = cpd.Problem(data, 2, constraints=constraints).compress()
+    params = jax.tree.map(lambda x: np.asarray(x) - 3, problem.init(jax.random.key(0)))
+    nodes = place(problem.objective, cpd.ALS())
+    assert len(nodes.network.kinds) == 1
+    jax.tree.map(np.testing.assert_allclose, nodes.unpack(nodes.pack(params)), params)

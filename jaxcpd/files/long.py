@@ -11,6 +11,8 @@ from jaxcpd.files.cells import Column
 from jaxcpd.files.layout import names_samples
 from jaxcpd.files.request import Refusal, check_room, dense, sized, some
 
+TOTALS = ("total", "totals", "grand total", "sum", "all")
+
 _FULL = 0.5
 """Columns are taken for modes unasked only if the rows fill this much of their tensor."""
 
@@ -23,6 +25,12 @@ def pivot(keys: Sequence[Column], column: Column) -> Any:
     what = f"Fitting the {sized(shape)} tensor of columns {some(key.name for key in keys)}"
     check_room(50 * math.prod(shape), what, remedy)
     refuse_repeats(keys)
+    for key in keys:
+        if key.cells[-1].lower() in TOTALS and (key.codes == key.codes[-1]).sum() == 1:
+            raise Refusal(
+                f"{key.places[-1]} is called {key.cells[-1]!r}, and seems to sum up the others. "
+                "Remove or rename it."
+            )
     positions = [key.codes for key in keys]
     for axis, along in enumerate(labels):
         if along.dtype.kind != "U":

@@ -18,8 +18,7 @@ from jaxcpd.files.layout import (
 )
 from jaxcpd.files.request import Refusal, Request, dense
 
-_TOTALS = ("total", "totals", "grand total", "sum", "all")
-_SUMMARIES = (*_TOTALS, "mean", "average", "median", "sd", "std", "stdev")
+_SUMMARIES = (*long.TOTALS, "mean", "average", "median", "sd", "std", "stdev")
 
 
 def matrix(table: Table, request: Request) -> Any:
@@ -57,7 +56,7 @@ def _is_id(column: Column) -> bool:
 
 
 def _check_summaries(labels: Column | None, measured: Sequence[Column]) -> None:
-    ends = [("The last column", measured[-1].name)] * (measured[-1].name.lower() in _TOTALS)
+    ends = [("The last column", measured[-1].name)] * (measured[-1].name.lower() in long.TOTALS)
     if labels:
         long.refuse_repeats([labels])
         last = zip(labels.places[-4:], labels.cells[-4:])

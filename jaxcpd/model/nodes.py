@@ -62,6 +62,14 @@ def node_params(objective: Objective, term: Term, params: Tree) -> Tree:
     return {"weights": {OWN: weights}, "modes": modes, "learned": {}}
 
 
+def put_back(objective: Objective, term: Term, node: Tree, params: Tree) -> None:
+    """Undo `node_params`, by writing a node's parameters into those of the whole objective."""
+    params["weights"][term.name] = node["weights"][OWN]
+    for mode, new in _names(objective, term).items():
+        for key, values in node["modes"][new].items():
+            params["modes"][mode][key if key == "latent" else base.own(term.name)] = values
+
+
 def _names(objective: Objective, term: Term) -> dict[str, str]:
     return {
         mode: mode if objective.mode(mode).shared else f"\0{term.modes.index(mode)}"

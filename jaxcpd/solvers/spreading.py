@@ -7,15 +7,15 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxcpd.algebra.arrays import Array, Tree
-from jaxcpd.algebra.cp import CP
+from jaxcpd.algebra.arrays import Array, Tree, column_norms
 from jaxcpd.algebra.node import changed
 from jaxcpd.data import sites
 from jaxcpd.data.sites import AXIS
 from jaxcpd.model.couplings.columns import first_of_each, take
 from jaxcpd.model.leaves import loaded
-from jaxcpd.model.nodes import OWN, node_of, node_params, pooled
-from jaxcpd.model.objective import Models, Objective
+from jaxcpd.model.mode import Mode
+from jaxcpd.model.nodes import node_of, node_params, pooled, put_back
+from jaxcpd.model.objective import Objective
 from jaxcpd.model.term import Term
 from jaxcpd.solvers.als import ALS
 from jaxcpd.solvers.base import Iterate
@@ -55,9 +55,9 @@ class OverDataSets(Placement):
         self.seats = [_own_share(seats) for seats in everyones]
         # An empty place holds a copy of the first node of its kind, whose results are ignored.
         self.terms = [[t or kind[0] for t in seats] for kind, seats in zip(kinds, self.seats)]
-        self.nodes = {t.name: node_of(self.source, t) for terms in self.terms for t in terms}
+        nodes = {t.name: node_of(self.source, t) for terms in self.terms for t in terms}
         network = Network(
-            [_stacked([self.nodes[term.name] for term in terms]) for terms in self.terms],
+            [_stacked([nodes[term.name] for term in terms]) for terms in self.terms],
             [np.array([term is not None for term in seats]) for seats in self.seats],
             [pooled(mode) for mode in objective.modes if mode.shared],
             self._mixing(solver.consensus, everyones) if solver.consensus else None,
@@ -71,21 +71,29 @@ class OverDataSets(Placement):
         self.network = self._on_mesh(network, _network_specs(network))
 
     def pack(self, params: Tree) -> Tree:
+        self._zero = jax.tree.map(np.zeros_like, params)
         return [
             _stacked([node_params(self.source, term, params) for term in terms])
             for terms in self.terms
         ]
 
     def unpack(self, packed: Tree) -> Tree:
-        """A shared column comes from the first data set that has it. Others' models are zero."""
-        dtype = jax.tree.leaves(packed)[0].dtype
-        models = {term.name: _zero(self.source, term, dtype) for term in self.source.terms}
-        for seats, stacked in zip(self.seats, packed):
-            for k, term in ((k, term) for k, term in enumerate(seats) if term is not None):
-                params = jax.tree.map(lambda leaf, k=k: leaf[k], stacked)
-                models[term.name] = self.nodes[term.name].local(params)[OWN]
-        self._share(models)
-        return jax.tree.map(np.asarray, self.source.encode(models))
+        """Parameters as they were stepped, with zeros for what only other processes have."""
+        own = {
+            term.name: jax.tree.map(lambda leaf, k=k: leaf[k], stacked)
+            for seats, stacked in zip(self.seats, packed)
+            for k, term in enumerate(seats)
+            if term is not None
+        }
+        params = jax.tree.map(np.copy, self._zero)
+        for name, node in own.items():
+            put_back(self.source, self.source.term(name), node, params)
+        for mode in (mode for mode in self.source.modes if mode.shared):
+            copies = {
+                n: own[n]["modes"][mode.name]["latent"] for n in mode.layout.names if n in own
+            }
+            self._agree(mode, copies, params)
+        return params
 
     def state_shapes(self, packed: Tree) -> State:
         loss, whole = np.zeros(()), np.zeros((), np.int32)
@@ -99,14 +107,22 @@ class OverDataSets(Placement):
                 _own_rows, _advance(self.network, self.solver, placed, count, self.mesh)
             )
 
-    def _share(self, models: Models) -> None:
-        for mode in (mode for mode in self.source.modes if mode.exchanged):
-            axes = {n: self.source.term(n).axes(mode.name)[0] for n in mode.layout.names}
-            factors = {name: models[name].factors[axis] for name, axis in axes.items()}
-            latent = sites.total(first_of_each(factors, mode.columns()))
-            for name, axis in axes.items():
-                if not sites.has(name):
-                    models[name].factors[axis] = take(latent, mode.columns()[name])
+    def _agree(self, mode: Mode, copies: dict[str, np.ndarray], params: Tree) -> None:
+        """Take each shared column from the first data set that has it.
+
+        After too few rounds of consensus the copies differ, and the weights make up for length.
+        """
+        zero, columns = self._zero["modes"][mode.name]["latent"], mode.columns()
+        seen = {name: take(copies.get(name, zero), own) for name, own in columns.items()}
+        latent = first_of_each(seen, columns)
+        latent = params["modes"][mode.name]["latent"] = (
+            sites.total(latent) if mode.exchanged else latent
+        )
+        for name in copies:
+            agreed = take(latent, columns[name])
+            params["weights"][name] *= (agreed.conj() * seen[name]).sum(axis=0) / column_norms(
+                agreed
+            ) ** 2
 
     def _mixing(self, consensus: Consensus, everyones: list[Seats]) -> Mixing:
         names = [term.name for term in self.source.terms]
@@ -140,13 +156,6 @@ def _own_share(rows: Array) -> Array:
 
 def _stacked(trees: list[Tree]) -> Tree:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
-
-
-def _zero(objective: Objective, term: Term, dtype: np.dtype) -> CP:
-    rank = objective.rank(term)
-    return CP(
-        np.zeros(rank, dtype), [np.zeros((length, rank), dtype) for length in term.form.shape]
-    )
 
 
 def _network_specs(network: Network) -> Network:

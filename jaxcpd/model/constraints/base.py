@@ -87,4 +87,11 @@ class Constraint(Node):
         """The factor with each column multiplied by a number that brings it near the set."""
         if not self.signed:
             return factor
-        return factor * (1 - 2 * ((factor * squared(factor)).real.sum(axis=0) < 0))
+        # A sign that is plainly nearer wins. Otherwise the column's large entries become positive.
+        kept, flipped = (
+            squared(self.project(signed, np.float32(1), signed) - signed).sum(axis=0)
+            for signed in (factor, -factor)
+        )
+        negative = (factor * squared(factor)).real.sum(axis=0) < 0
+        flip = (2 * flipped < kept) | (negative & (flipped < 2 * kept))
+        return factor * (1 - 2 * flip).astype(np.int8)
