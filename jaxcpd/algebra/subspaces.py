@@ -48,9 +48,15 @@ def leading_of_sum(
     rows = len(matrices[0])
     left = orthonormal(image(orthonormal(image(probe(rows, min(rows, size + _SPARE))))))
     product = image(left)
-    squares, vectors = np.linalg.eigh(hermitian(left) @ product)
-    balanced = product @ vectors / np.sqrt(np.maximum(squares, 1e-14 * squares[-1]))
+    balanced = whitened(product, hermitian(left) @ product)
     return np.linalg.svd(balanced, full_matrices=False)[0][:, :size]
+
+
+def whitened(matrix: np.ndarray, gram: np.ndarray) -> np.ndarray:
+    """A matrix times an inverse square root of a Gram matrix, which may be singular."""
+    values, vectors = np.linalg.eigh(gram)
+    floor = max(1e-14 * values[-1], np.finfo(float).tiny)
+    return matrix @ vectors / np.sqrt(np.maximum(values, floor))
 
 
 @functools.lru_cache(maxsize=8)

@@ -7,7 +7,7 @@ import numpy as np
 from jaxcpd.algebra.node import changed
 from jaxcpd.data.align import placed
 from jaxcpd.data.checks import known
-from jaxcpd.data.dataset import Data
+from jaxcpd.data.dataset import Data, unnamed
 from jaxcpd.data.gather import named_sets
 from jaxcpd.data.stored import in_memory
 
@@ -22,14 +22,14 @@ def as_fitted(result: "Result", data: Any, new: str | None = None) -> dict[str, 
     fitted = {}
     for name, own in sets.items():
         modes, values = result.modes[name], own.values
-        unnamed = own.modes == Data(np.empty((0,) * len(own.modes))).modes
+        bare = all(mode == unnamed(axis) for axis, mode in enumerate(own.modes))
         order = list(range(len(own.modes)))
         if sorted(own.modes) == sorted(modes) and own.modes != modes:
             order = [own.modes.index(mode) for mode in modes]
             values = (values if hasattr(values, "transpose") else in_memory(values)).transpose(
                 order
             )
-        elif own.modes != modes and not (unnamed and len(own.modes) == len(modes)):
+        elif own.modes != modes and not (bare and len(own.modes) == len(modes)):
             raise ValueError(
                 f"Data set {name!r} has modes {own.modes}, but was fitted with {modes}."
             )

@@ -27,7 +27,8 @@ def details(result: "Result") -> list[str]:
     ]
     lines += ["Weights are tied."] * (result.tied_weights is not None)
     settings = result.settings
-    lines += [f"The data was prepared with {settings[k]}." for k in settings if k == "prepared"]
+    if "prepared" in settings:
+        lines.append(f"The data was prepared with {settings['prepared']}.")
     return [*lines, f"{settings['solver']}, {settings['compression']}.", result.starts.verdict()]
 
 

@@ -57,6 +57,7 @@ def compact_html(result: "Result") -> str:
 
 
 def report(result: "Result", path: Any, data: Any, study: "RankStudy | None") -> None:
+    data = None if data is None else as_fitted(result, data)  # Once, as it may copy the arrays.
     errors, about = (
         (None, "Pass the data for error bands.") if data is None else _errors(result, data)
     )

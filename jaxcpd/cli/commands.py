@@ -13,6 +13,7 @@ from jaxcpd.cli.contents import contents
 from jaxcpd.cli.inputs import Inputs, split
 from jaxcpd.cli.outputs import Outputs
 from jaxcpd.cli.words import UsageError, whole_numbers
+from jaxcpd.data.dataset import unnamed
 
 
 def fit(options: Namespace) -> None:
@@ -81,7 +82,7 @@ def _prepared(options: Namespace) -> tuple[dict[str, cpd.Data], dict[str, Any], 
 
 def _check_named(data: Mapping[str, cpd.Data]) -> None:
     """Default names would couple axes only because they come at the same place."""
-    bare = [n for n, own in data.items() if any(m == f"mode{k}" for k, m in enumerate(own.modes))]
+    bare = [n for n, own in data.items() if any(m == unnamed(k) for k, m in enumerate(own.modes))]
     if len(bare) > 1:
         raise UsageError(
             f"The modes of {bare[0]!r} and {bare[1]!r} have no names, so it is unclear which are "

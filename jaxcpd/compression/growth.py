@@ -8,7 +8,7 @@ import numpy as np
 from jaxcpd.algebra.arrays import hermitian, squared
 from jaxcpd.algebra.cp import CP, absorb
 from jaxcpd.algebra.products import gram, mttkrp
-from jaxcpd.algebra.subspaces import leading, lower, orthonormal, outside, probe
+from jaxcpd.algebra.subspaces import leading, lower, orthonormal, outside, probe, whitened
 from jaxcpd.compression.joint import Group, Pool, Slot
 from jaxcpd.compression.projection import Projection
 from jaxcpd.compression.survey import SPARE
@@ -52,7 +52,8 @@ def grow(
         for pool in group.pools:
             span = group.agreed(pool.span(models))
             pull, curvature, missed = group.total(_slope(pool, span, looks, precisions, models))
-            gradient = _balanced(pull, curvature)
+            # The squared norm of any part of this is the loss that a step along it would shed.
+            gradient = whitened(pull, curvature)
             # Every process has an exchanged group's gain, and one of them counts it.
             if present is not None and not (group.exchanged and sites.number()):
                 gain += missed + squared(outside(present, gradient)).sum()
@@ -88,10 +89,3 @@ def _slope(
             stray = outside(look.bases[axis], factor)
             missed += np.vdot(stray, stray @ grams).real
     return np.sum(pulls, axis=0), np.sum(curvatures, axis=0), missed
-
-
-def _balanced(pull: np.ndarray, curvature: np.ndarray) -> np.ndarray:
-    """The pull, scaled so that any part's squared norm is the loss that a step along it sheds."""
-    values, vectors = np.linalg.eigh(curvature)
-    floor = max(1e-14 * values[-1], np.finfo(float).tiny)
-    return pull @ vectors / np.sqrt(np.maximum(values, floor))

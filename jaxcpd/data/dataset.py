@@ -53,7 +53,7 @@ class Data:
             raise ValueError(f"absent must be 'zero' or 'missing', not {absent!r}.")
         self.values = as_array(values, absent == "missing")
         if modes is None:
-            modes = [f"mode{axis}" for axis in range(len(self.values.shape))]
+            modes = [unnamed(axis) for axis in range(len(self.values.shape))]
         if isinstance(modes, str | set) or not all(isinstance(mode, str) for mode in modes):
             raise TypeError(
                 f"modes must be a string for each axis, such as ('sample', 'time'), not {modes!r}."
@@ -68,6 +68,11 @@ class Data:
             f"Data(shape={tuple(self.values.shape)}, modes={self.modes}, "
             f"sigma={self.sigma}, weight={self.weight})"
         )
+
+
+def unnamed(axis: int) -> str:
+    """The mode of an axis that was given no name."""
+    return f"mode{axis}"
 
 
 def is_xarray(value: Any, kind: str) -> bool:

@@ -10,7 +10,6 @@ from dask.callbacks import Callback
 from jaxcpd.algebra.arrays import Array
 from jaxcpd.data import progress
 from jaxcpd.data.blocks import Index, Kept, Kernel, added, reduce_blocks
-from jaxcpd.data.stored import unmasked
 
 _FAN_IN = 8
 
@@ -57,7 +56,7 @@ def _reduce_chunk(chunk: Array, corner: tuple[int, ...], shared: tuple[Kernel, K
         return list(kernel(block, tuple(rows)))
 
     with progress.hidden():
-        totals = reduce_blocks(unmasked(chunk), shifted, kept)
+        totals = reduce_blocks(chunk, shifted, kept)
     return {
         (k, tuple(first * (axis in kept[k]) for axis, first in enumerate(corner))): total
         for k, total in enumerate(totals)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxcpd.data.dataset import is_xarray
+from jaxcpd.data.dataset import is_xarray, unnamed
 from jaxcpd.files.cells import Notation, tidy
 from jaxcpd.files.layout import alike
-from jaxcpd.files.request import Refusal, check_room, dense, ending, sized, some, unnamed
+from jaxcpd.files.request import Refusal, check_room, dense, ending, sized, some
 
 _IGNORED = re.compile(r"[.~]|(readme|licen[cs]e)\b", re.I)
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxcpd.files.request import Refusal, Request, check_backed, choose, unnamed
+from jaxcpd.data.dataset import unnamed
+from jaxcpd.files.request import Refusal, Request, check_backed, choose
 
 
 def read_netcdf(request: Request) -> Any:

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from jaxcpd.data.checks import listed
-from jaxcpd.data.dataset import Data, is_xarray
+from jaxcpd.data.dataset import Data, is_xarray, unnamed
 from jaxcpd.files.delimited import read_delimited
 from jaxcpd.files.folder import sample_files, stack
 from jaxcpd.files.hdf5 import read_hdf5
 from jaxcpd.files.matlab import read_matlab
 from jaxcpd.files.netcdf import read_netcdf, renamed
 from jaxcpd.files.npy import read_npy, read_npz
-from jaxcpd.files.request import DAMAGED, NOT_UTF8, Refusal, Request, ending, sized, unnamed
+from jaxcpd.files.request import DAMAGED, NOT_UTF8, Refusal, Request, ending, sized
 from jaxcpd.files.tns import read_tns
 from jaxcpd.files.xlsx import read_xlsx
 from jaxcpd.files.zarr import is_zarr, read_zarr

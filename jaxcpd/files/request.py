@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TextIO
 import numpy as np
 
 from jaxcpd.data.checks import fits_in_memory, listed
-from jaxcpd.data.dataset import Data
+from jaxcpd.data.dataset import Data, unnamed
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -96,10 +96,6 @@ def open_text(path: Path) -> TextIO:
     if path.suffix.lower() == ".gz":
         return gzip.open(path, "rt", encoding="utf-8-sig")
     return path.open(encoding="utf-8-sig")
-
-
-def unnamed(axis: int) -> str:
-    return f"mode{axis}"
 
 
 def dense(

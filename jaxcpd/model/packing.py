@@ -1,5 +1,6 @@
 """Data sets that are alike as one term, so that compile time does not grow with their number."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -53,9 +54,14 @@ class Packing:
             for key, terms in alike.items()
             if len(terms) >= FEWEST
         ]
-        self.objective = objective
-        for pack in self.packs:
-            self.objective = _packed(self.objective, pack)
+        self._unpacked = objective
+        self.count = len(objective.terms) - sum(len(pack.terms) - 1 for pack in self.packs)
+        """The number of terms that are left."""
+
+    @functools.cached_property
+    def objective(self) -> Objective:
+        """Made when first asked for, since stacking copies the data sets."""
+        return functools.reduce(_packed, self.packs, self._unpacked)
 
     def pack(self, params: Tree) -> Tree:
         weights, modes = dict(params["weights"]), dict(params["modes"])

@@ -89,4 +89,4 @@ def _nodes_pay(objective: Objective, solver: ALS) -> bool:
     sizes = [len(kind) for kind in kinds_of(objective)]
     if devices > 1:
         return min(sizes) >= devices
-    return len(packing.Packing(objective, solver.packs).objective.terms) >= len(sizes) + fewest
+    return packing.Packing(objective, solver.packs).count >= len(sizes) + fewest
