@@ -1,42 +1,43 @@
 """Data fusion by coupled CP decomposition. These names are the whole public interface."""
 
-from jaxcpd.algebra.cp import CP
-from jaxcpd.algebra.matching import match_score
+from jaxcpd.analysis.diagnostics import core_consistency
+from jaxcpd.analysis.uncertainty import cramer_rao
 from jaxcpd.api.count import count_shared
-from jaxcpd.api.diagnostics import core_consistency
 from jaxcpd.api.fit import FitWarning, fit
 from jaxcpd.api.load import load
+from jaxcpd.api.pure import als_step, solve
 from jaxcpd.api.recover import recover
 from jaxcpd.api.result import Result
 from jaxcpd.api.select import select_rank
-from jaxcpd.api.uncertainty import cramer_rao
 from jaxcpd.compression.joint import Joint
+from jaxcpd.constraints.base import Constraint
+from jaxcpd.constraints.fixed import Fixed
+from jaxcpd.constraints.nonnegative import NonNegative
+from jaxcpd.constraints.orthogonal import Orthogonal
+from jaxcpd.constraints.proximal import Proximal
+from jaxcpd.constraints.ridge import Ridge
+from jaxcpd.constraints.simplex import Simplex
+from jaxcpd.constraints.smooth import Smooth
+from jaxcpd.constraints.sparse import Sparse
+from jaxcpd.constraints.unimodal import Unimodal
+from jaxcpd.couplings.base import Coupling
+from jaxcpd.couplings.checker import check_coupling
+from jaxcpd.couplings.custom import Custom
+from jaxcpd.couplings.exact import Exact
+from jaxcpd.couplings.independent import Independent
+from jaxcpd.couplings.linear import Linear
+from jaxcpd.couplings.noisy import Noisy
+from jaxcpd.couplings.partial import Partial
+from jaxcpd.couplings.penalty import Penalty
+from jaxcpd.couplings.resampling import resampling
+from jaxcpd.couplings.subspace import Subspace
 from jaxcpd.data.dataset import Data
 from jaxcpd.data.losses import Huber, Poisson
 from jaxcpd.data.preprocess import center, equal_blocks, scale
-from jaxcpd.files.read import read
-from jaxcpd.model.constraints.base import Constraint
-from jaxcpd.model.constraints.fixed import Fixed
-from jaxcpd.model.constraints.nonnegative import NonNegative
-from jaxcpd.model.constraints.orthogonal import Orthogonal
-from jaxcpd.model.constraints.proximal import Proximal
-from jaxcpd.model.constraints.ridge import Ridge
-from jaxcpd.model.constraints.simplex import Simplex
-from jaxcpd.model.constraints.smooth import Smooth
-from jaxcpd.model.constraints.sparse import Sparse
-from jaxcpd.model.constraints.unimodal import Unimodal
-from jaxcpd.model.couplings.base import Coupling
-from jaxcpd.model.couplings.checker import check_coupling
-from jaxcpd.model.couplings.custom import Custom
-from jaxcpd.model.couplings.exact import Exact
-from jaxcpd.model.couplings.independent import Independent
-from jaxcpd.model.couplings.linear import Linear
-from jaxcpd.model.couplings.noisy import Noisy
-from jaxcpd.model.couplings.partial import Partial
-from jaxcpd.model.couplings.resampling import resampling
-from jaxcpd.model.couplings.subspace import Subspace
-from jaxcpd.model.penalty import Penalty
-from jaxcpd.model.problem import Problem
+from jaxcpd.io.read import read
+from jaxcpd.linalg.cp import CP
+from jaxcpd.linalg.matching import match_score
+from jaxcpd.problem.problem import Problem
 from jaxcpd.sensing.sketch import Sketch, sketch
 from jaxcpd.sensing.theory import identifiability
 from jaxcpd.solvers.als import ALS
@@ -44,7 +45,6 @@ from jaxcpd.solvers.consensus import Consensus
 from jaxcpd.solvers.gauss_newton import GaussNewton
 from jaxcpd.solvers.lbfgs import LBFGS
 from jaxcpd.solvers.optax import Optax
-from jaxcpd.solvers.pure import als_step, solve
 
 __all__ = [
     "ALS",

@@ -9,7 +9,8 @@ from typing import Any
 
 import jaxcpd as cpd
 from jaxcpd.api.select import RankStudy
-from jaxcpd.api.starts import StartTable
+from jaxcpd.results.record import Record
+from jaxcpd.results.start_table import StartTable
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 
@@ -65,9 +66,10 @@ def entry(name: str, thing: Any) -> Iterator[str]:
         lines = textwrap.fill(name + call, 96, subsequent_indent="    ")
         yield f"```text\n{lines}\n```"
     yield body(thing)
-    members = vars(thing) if thing in WITH_METHODS else PROBLEM_METHODS * (thing is cpd.Problem)
+    own = vars(Record) | vars(thing) if thing is cpd.Result else vars(thing)
+    members = own if thing in WITH_METHODS else PROBLEM_METHODS * (thing is cpd.Problem)
     for key in (key for key in members if not key.startswith("_")):
-        member = vars(thing)[key]
+        member = own[key]
         if (callable(member) or hasattr(member, "__get__")) and member.__doc__:
             yield f"**`{key}{signature(member)}`**: {body(member)}"
 

@@ -17,8 +17,7 @@ import numpy as np
 import zarr
 
 import jaxcpd as cpd
-from jaxcpd.compression import fibres, projection
-from jaxcpd.data.forms import dense
+from jaxcpd.forms import dense, fibres, projection
 
 RANK = 10
 NAMES = ("a", "b")

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jaxcpd.algebra.cp import CP
 from jaxcpd.analysis.fisher import Key, View, variances
+from jaxcpd.linalg.cp import CP
 
 Columns = Mapping[str, Mapping[str, Sequence[int]]]
 """By mode and data set, a number for each column; equal numbers are one latent column."""

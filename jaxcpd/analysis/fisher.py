@@ -6,11 +6,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from jaxcpd.algebra.arrays import squared
-from jaxcpd.algebra.products import gram, row_grams
-from jaxcpd.algebra.subspaces import lower, orthonormal
+from jaxcpd.couplings.columns import spread_gram
 from jaxcpd.data.checks import fits_in_memory
-from jaxcpd.model.couplings.columns import spread_gram
+from jaxcpd.linalg.arrays import squared
+from jaxcpd.linalg.products import gram, row_grams
+from jaxcpd.linalg.subspaces import lower, orthonormal
 
 Key: TypeAlias = tuple[str, ...]
 """Names a latent matrix. A data set's weights are one too, of one row, under the key (name,)."""

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcpd.algebra.arrays import Array, namespace, squared
-from jaxcpd.algebra.cp import CP, absorb, expand
-from jaxcpd.algebra.products import gram, project
-from jaxcpd.data.blocks import Index, reduce_blocks
+from jaxcpd.data.blocks import reduce_blocks
 from jaxcpd.data.entries import Entries
+from jaxcpd.data.stored import Index
+from jaxcpd.linalg.arrays import Array, namespace, squared
+from jaxcpd.linalg.cp import CP, absorb, expand
+from jaxcpd.linalg.products import gram, project
 
 
 class Profile(NamedTuple):

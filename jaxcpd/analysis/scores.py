@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcpd.algebra.cp import CP, absorb
-from jaxcpd.algebra.products import mttkrp, row_grams
-from jaxcpd.model.couplings.columns import spread, spread_gram
+from jaxcpd.couplings.columns import spread, spread_gram
+from jaxcpd.linalg.cp import CP, absorb
+from jaxcpd.linalg.products import mttkrp, row_grams
 
 
 class Evidence(NamedTuple):

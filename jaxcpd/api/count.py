@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from jaxcpd.algebra.arrays import double
+from jaxcpd.couplings.independent import Independent
 from jaxcpd.data.checks import known
 from jaxcpd.data.dataset import all_modes
 from jaxcpd.data.gather import gather
-from jaxcpd.model.assemble import Binder
-from jaxcpd.model.couplings.independent import Independent
-from jaxcpd.model.problem import Problem
+from jaxcpd.linalg.arrays import double
+from jaxcpd.problem.binding import Binder
+from jaxcpd.problem.problem import Problem
 
 
 def count_shared(data: Any, mode: str, rank: Any) -> int:
@@ -22,5 +22,5 @@ def count_shared(data: Any, mode: str, rank: Any) -> int:
     known([mode], modes, "count_shared", "mode")
     problem = Problem(sets, rank, couplings={name: Independent() for name in modes if name != mode})
     terms = {term.name: term for term in problem.objective.terms}
-    binder = Binder(terms, problem.sources, double(problem.dtype), False, ())
+    binder = Binder(terms, problem.forms, double(problem.dtype), False, ())
     return binder.count_shared(problem.objective.mode(mode).layout)

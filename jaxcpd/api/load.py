@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from jaxcpd.algebra.cp import CP
 from jaxcpd.api.result import Result
-from jaxcpd.api.starts import StartTable
+from jaxcpd.linalg.cp import CP
+from jaxcpd.results.start_table import StartTable
 
 
 def load(path: Any) -> Result:
@@ -12,7 +12,7 @@ def load(path: Any) -> Result:
 
     A file that is damaged, is no result, or is of a newer format gives a `ValueError`.
     """
-    from jaxcpd.files.saved import read_saved
+    from jaxcpd.io.saved import read_saved
 
     return read_saved(path, _result)
 

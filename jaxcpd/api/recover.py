@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from jaxcpd.algebra.arrays import Array, unit
-from jaxcpd.algebra.cp import CP, absorb, normalise, parameters
-from jaxcpd.algebra.node import changed
-from jaxcpd.algebra.products import gram
-from jaxcpd.algebra.subspaces import orthonormal
-from jaxcpd.api.canonical import Solution, arranged
 from jaxcpd.api.fit import FitWarning, quiet_fit
-from jaxcpd.api.notes import REMEDY, on_rotation
 from jaxcpd.api.result import Result
 from jaxcpd.api.thorough import thorough_fit
+from jaxcpd.couplings.columns import spread_gram
+from jaxcpd.couplings.supported import Supported
 from jaxcpd.data.checks import finite_matrix, known, whole
 from jaxcpd.data.dataset import all_modes
-from jaxcpd.model.couplings.columns import spread_gram
-from jaxcpd.model.couplings.supported import Supported
-from jaxcpd.model.problem import Problem
+from jaxcpd.linalg.arrays import Array, unit
+from jaxcpd.linalg.cp import CP, absorb, normalise, parameters
+from jaxcpd.linalg.node import changed
+from jaxcpd.linalg.products import gram
+from jaxcpd.linalg.subspaces import orthonormal
+from jaxcpd.problem.problem import Problem
+from jaxcpd.results.canonical import Solution, arranged
+from jaxcpd.results.notes import REMEDY, on_rotation
 from jaxcpd.sensing.pursuit import Pursuit, Support
 from jaxcpd.sensing.sketch import Sketch, per_mode
 

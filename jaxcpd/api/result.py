@@ -1,26 +1,22 @@
 """What a fit returns."""
 
-import dataclasses
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxcpd.algebra.cp import CP, absorb, expand
+from jaxcpd.analysis import diagnostics, prediction, uncertainty
 from jaxcpd.analysis.residuals import leverage
-from jaxcpd.api import diagnostics, prediction, uncertainty, views
-from jaxcpd.api.labelled import to_xarray
 from jaxcpd.api.save import save
-from jaxcpd.api.starts import StartTable
-from jaxcpd.api.summary import summary
-from jaxcpd.data.checks import fits_in_memory, known
-from jaxcpd.data.dataset import all_modes
-from jaxcpd.files.export import write_tables
+from jaxcpd.io.export import write_tables
+from jaxcpd.io.labelled import to_xarray
+from jaxcpd.linalg.cp import CP
+from jaxcpd.plots import views
+from jaxcpd.results.record import Record
+from jaxcpd.results.summary import summary
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Result:
+class Result(Record):
     """Fitted models in canonical form. It holds NumPy arrays, and no data or functions.
 
     `result[name]` is a data set's `CP`, and `print(result)` is a summary.
@@ -39,75 +35,13 @@ class Result:
         weight: By data set, the weight of its term.
         nonnegative: The modes that were constrained so.
         obstacle: Why there are no standard errors, if that is known without the data.
-        converged: Whether the returned model met the solver's tolerance.
+        converged: Whether the solver met its tolerance, at a point where the projected gradient is
+            small.
         degenerate: Whether some of its components are large and cancel each other.
         starts: What became of each start.
         notes: What the user should know before interpreting the model.
         settings: The solver, compression, starts and seed.
     """
-
-    models: dict[str, CP]
-    latents: dict[str, np.ndarray]
-    tied_weights: np.ndarray | None
-    loss: float
-    explained: dict[str, float]
-    sigma: dict[str, float]
-    parameters: dict[str, Any]
-    components: dict[str, list[int]]
-    modes: dict[str, tuple[str, ...]]
-    labels: dict[tuple[str, str], np.ndarray]
-    couplings: dict[str, str]
-    columns: dict[str, dict[str, tuple[int, ...]]]
-    weight: dict[str, float]
-    nonnegative: tuple[str, ...]
-    obstacle: str | None
-    converged: bool
-    degenerate: bool
-    starts: StartTable
-    notes: tuple[str, ...]
-    settings: dict[str, Any]
-
-    def __getitem__(self, name: str) -> CP:
-        if name not in self.models:
-            raise KeyError(f"There is no data set {name!r}. Choose from {list(self.models)}.")
-        return self.models[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.models)
-
-    def keys(self) -> list[str]:
-        """The names of the data sets."""
-        return list(self.models)
-
-    def factor(self, name: str, mode: str) -> np.ndarray:
-        """One data set's factor: a row for each index of the mode, a column for each component."""
-        known([name], self.models, "factor", "data set")
-        known([mode], self.modes[name], "factor", f"mode of {name!r}")
-        return self.models[name].factors[self.modes[name].index(mode)]
-
-    def latent(self, mode: str) -> np.ndarray:
-        """The common factor behind a coupled mode, with unit-norm columns."""
-        known([mode], all_modes(self.modes.values()), "latent", "mode")
-        if mode not in self.latents:
-            raise ValueError(
-                f"Mode {mode!r} has no common factor under its coupling. Use factor(name, mode)."
-            )
-        return self.latents[mode]
-
-    def reconstruct(self, name: str) -> np.ndarray:
-        """The modelled data set."""
-        known([name], self.models, "reconstruct", "data set")
-        return _dense(self.models[name])
-
-    def fuse(self, modes: Sequence[str] | None = None) -> np.ndarray:
-        """The latent tensor that all data sets are views of, with its axes in a given order."""
-        if self.tied_weights is None:
-            raise ValueError("There is no single latent tensor unless fit has tie_weights=True.")
-        own = next(iter(self.modes.values()))
-        modes = own if modes is None else modes
-        if sorted(modes) != sorted(own):
-            raise ValueError(f"fuse takes the modes {own} in any order, not {modes!r}.")
-        return _dense(CP(self.tied_weights, [self.latent(mode) for mode in modes]))
 
     def standard_errors(self, data: Any) -> dict[str, CP]:
         """For each data set, the standard errors of its weights and factors, shaped like its model.
@@ -185,9 +119,3 @@ class Result:
 
     def __repr__(self) -> str:
         return summary(self)
-
-
-def _dense(model: CP) -> np.ndarray:
-    size = 8 * np.prod([float(len(factor)) for factor in model.factors])
-    fits_in_memory(size, "The dense tensor", "Work with its factors instead.")
-    return expand(absorb(model))

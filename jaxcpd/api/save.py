@@ -2,18 +2,16 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 
-from jaxcpd.algebra.cp import CP
-
-if TYPE_CHECKING:
-    from jaxcpd.api.result import Result
+from jaxcpd.linalg.cp import CP
+from jaxcpd.results.record import Record
 
 
-def save(result: "Result", path: Any) -> None:
-    from jaxcpd.files.saved import write_saved
+def save(result: Record, path: Any) -> None:
+    from jaxcpd.io.saved import write_saved
 
     record = _fields(result) | {
         "models": _records(result.models),

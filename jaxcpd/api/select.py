@@ -7,32 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from jaxcpd.algebra.arrays import double
-from jaxcpd.algebra.cp import CP, parameters
-from jaxcpd.algebra.node import changed
-from jaxcpd.algebra.subspaces import lower
+from jaxcpd import defaults
 from jaxcpd.analysis import residuals
-from jaxcpd.api.as_fitted import as_fitted
-from jaxcpd.api.diagnostics import core_consistency, outlier_limit
+from jaxcpd.analysis.as_fitted import as_fitted
+from jaxcpd.analysis.diagnostics import core_consistency, outlier_limit
 from jaxcpd.api.fit import quiet_fit
 from jaxcpd.api.result import Result
-from jaxcpd.api.summary import table
 from jaxcpd.compression.joint import Joint
 from jaxcpd.data.checks import whole
 from jaxcpd.data.dataset import Data
 from jaxcpd.data.gather import gather
 from jaxcpd.data.losses import OwnLoss
 from jaxcpd.data.stored import in_memory
-from jaxcpd.model.problem import Problem
+from jaxcpd.distributed.executor import spans_processes
+from jaxcpd.linalg.arrays import double
+from jaxcpd.linalg.cp import CP, parameters
+from jaxcpd.linalg.node import changed
+from jaxcpd.linalg.subspaces import lower
+from jaxcpd.problem.problem import Model, Problem
+from jaxcpd.results.summary import table
 from jaxcpd.solvers.als import ALS
-
-_HELD_OUT = 0.1
-_CONSISTENT = 95
-_AGREED = 0.95
-_MODEL = ("couplings", "constraints", "penalties", "tie_weights")
-
-_LARGE = 2**22
-"""Entries beyond which complete data is judged without hiding any, and without another pass."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -104,17 +98,20 @@ def select_rank(data: Any, ranks: Iterable[int], **options: Any) -> RankStudy:
         raise ValueError(
             f"select_rank judges by residuals, which the loss of {own[0]!r} may not use."
         )
-    model = {key: options.pop(key) for key in _MODEL if key in options}
-    if getattr(options.get("mesh"), "is_multi_process", False):
+    model = {key: options.pop(key) for key in Model._fields if key in options}
+    if spans_processes(options.get("mesh")):
         raise ValueError("select_rank runs in one process. Across several, fit each rank.")
     problem = Problem(sets, ranks[-1], **model)
     sets = {t.name: changed(sets[t.name], sigma=float(t.sigma)) for t in problem.objective.terms}
     if options.get("solver") is None and ALS().objection(problem.objective) is None:
-        options["solver"] = ALS(tol=1e-7, max_steps=300)
+        options["solver"] = ALS(tol=defaults.STUDY_TOL, max_steps=defaults.STUDY_STEPS)
     if options.get("compression", Joint()) is not None:
         problem = problem.compress()
     results = {rank: quiet_fit(problem.replace(rank=rank), **options) for rank in ranks}
-    if len(problem.looks) == len(sets) and sum(map(_entries, sets.values())) > _LARGE:
+    if (
+        len(problem.projections) == len(sets)
+        and sum(map(_entries, sets.values())) > defaults.LARGE_STUDY
+    ):
         losses = np.array([_expected_error(result, problem) for result in results.values()])
         cores = np.array([_consistency_of_cores(result, problem) for result in results.values()])
     else:
@@ -122,7 +119,7 @@ def select_rank(data: Any, ranks: Iterable[int], **options: Any) -> RankStudy:
         cores = np.array([_consistency(result, sets) for result in results.values()])
     agreement = np.array([_agreement(result) for result in results.values()])
     sound = ~np.array([result.degenerate for result in results.values()])
-    sound &= np.isnan(cores) | ((cores >= _CONSISTENT) & (agreement >= _AGREED))
+    sound &= np.isnan(cores) | ((cores >= defaults.CONSISTENT) & (agreement >= defaults.AGREED))
     best, reason = _choice(ranks, losses, sound, bool(np.isnan(cores).all()))
     explained = np.array([np.mean(list(result.explained.values())) for result in results.values()])
     return RankStudy(
@@ -135,7 +132,7 @@ def _held_out(result: Result, data: Mapping[str, Data], options: dict[str, Any])
     rng, kept, hidden = np.random.default_rng(options.get("seed", 0)), {}, {}
     for name, own in as_fitted(result, data).items():
         values = np.array(in_memory(own.values), double(own.values.dtype))
-        where = (rng.random(values.shape) < _HELD_OUT) & ~np.isnan(values)
+        where = (rng.random(values.shape) < defaults.HELD_OUT) & ~np.isnan(values)
         hidden[name], values[where] = (where, values[where]), np.nan
         kept[name] = changed(own, values=values)
     refit = quiet_fit(kept, result.components, **(options | {"init": dict(result), "starts": 1}))
@@ -163,11 +160,11 @@ def _expected_error(result: Result, problem: Problem) -> list[float]:
 def _consistency_of_cores(result: Result, problem: Problem) -> float:
     found = [
         residuals.core_consistency(
-            look.core * look.scale,
-            CP(result[name].weights, list(map(lower, look.bases, result[name].factors))),
+            projection.core * projection.scale,
+            CP(result[name].weights, list(map(lower, projection.bases, result[name].factors))),
         )
-        for name, look in problem.looks.items()
-        if look.core.ndim > 2
+        for name, projection in problem.projections.items()
+        if projection.core.ndim > 2
     ]
     return min(found, default=np.nan)
 
@@ -197,7 +194,7 @@ def _choice(
         <= 2 * extra.std(axis=1) / extra.shape[1] ** 0.5 + 1e-3 * losses[least].mean()
     )
     best = ranks[(sound & close).argmax()]
-    tests = f"whose starts agree and whose core consistency is at least {_CONSISTENT}%"
+    tests = f"whose starts agree and whose core consistency is at least {defaults.CONSISTENT}%"
     among = " tried" if matrices else f" {tests}"
     reason = f"Rank {best}: of the ranks{among}, none predicts held-out entries clearly better."
     if (better := losses.mean(axis=1) < 0.9 * losses[least].mean()).any():

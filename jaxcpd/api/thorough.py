@@ -5,20 +5,18 @@ import math
 
 import numpy as np
 
-from jaxcpd.algebra.arrays import squared, unit
-from jaxcpd.algebra.cp import CP, absorb, expand
-from jaxcpd.algebra.products import gram, mttkrp
-from jaxcpd.algebra.solo import random_factors
+from jaxcpd import defaults
 from jaxcpd.api.fit import quiet_fit
 from jaxcpd.api.result import Result
-from jaxcpd.data.forms.dense import Dense
-from jaxcpd.model.couplings.columns import count
-from jaxcpd.model.problem import Problem
+from jaxcpd.couplings.columns import count
+from jaxcpd.forms.dense import Dense
+from jaxcpd.linalg.arrays import squared, unit
+from jaxcpd.linalg.cp import CP, absorb, expand
+from jaxcpd.linalg.products import gram, mttkrp
+from jaxcpd.multistart.uncoupled import random_factors
+from jaxcpd.problem.problem import Problem
 from jaxcpd.solvers.als import ALS
 from jaxcpd.solvers.gauss_newton import GaussNewton
-
-_ATTEMPTS = 20
-_FAILURES = 4
 
 
 def thorough_fit(problem: Problem, starts: int | None, seed: int, progress: bool | None) -> Result:
@@ -32,8 +30,10 @@ def thorough_fit(problem: Problem, starts: int | None, seed: int, progress: bool
     newton = {"solver": GaussNewton(max_steps=150), "progress": progress}
     best = latest = quiet_fit(problem, starts=starts, seed=seed, **quick)
     first, failures, rng = best.starts, 0, np.random.default_rng(seed)
-    for _ in range(_ATTEMPTS):
-        if failures == _FAILURES or all(_strongest(problem, best, name, rng)[1] for name in best):
+    for _ in range(defaults.REPAIRS):
+        if failures == defaults.FAILED_REPAIRS or all(
+            _strongest(problem, best, name, rng)[1] for name in best
+        ):
             break
         if failures == 2:
             trial = quiet_fit(problem, starts=starts, seed=int(rng.integers(2**31)), **quick)

@@ -37,7 +37,7 @@ def rank(options: Namespace) -> None:
 
 
 def show(options: Namespace) -> None:
-    from jaxcpd.files.saved import is_saved
+    from jaxcpd.io.saved import is_saved
 
     inputs, outputs = Inputs(options), Outputs(None, options.report, options.csv)
     if not (options.files and is_saved(options.files[0])):

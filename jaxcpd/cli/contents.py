@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxcpd.api.summary import table
 from jaxcpd.data.dataset import Data
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.stored import in_memory
-from jaxcpd.files.saved_names import as_text
+from jaxcpd.io.saved_names import as_text
+from jaxcpd.results.summary import table
 
 _SCANNED = 10**7
 """The most entries that are read only to be described."""

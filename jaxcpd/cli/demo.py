@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 import jaxcpd as cpd
-from jaxcpd.algebra.cp import expand
 from jaxcpd.api.fit import quiet_fit
-from jaxcpd.api.summary import table
 from jaxcpd.cli.outputs import Outputs
-from jaxcpd.files.atomic import write_atomically
-from jaxcpd.files.saved_names import unused
+from jaxcpd.io.atomic import write_atomically
+from jaxcpd.io.saved_names import unused
+from jaxcpd.linalg.cp import expand
+from jaxcpd.results.summary import table
 
 _ANALYTES = {"A": (350, 280), "B": (305, 274), "C": (335, 255)}
 """The peaks of emission and of excitation, in nm."""

@@ -138,7 +138,7 @@ class Inputs:
         return values
 
     def _read(self, source: str, modes: list[str] | None, name: str) -> Any:
-        from jaxcpd.files.saved import is_saved
+        from jaxcpd.io.saved import is_saved
 
         path, variable = split(source)
         self.paths.append(path)

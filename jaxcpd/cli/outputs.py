@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jaxcpd as cpd
-from jaxcpd.files.export import is_table_name
+from jaxcpd.io.export import is_table_name
 
 
 class Outputs(NamedTuple):

@@ -1,1 +1,1 @@
-"""Bases, cores and noise levels from a few passes over the data."""
+"""Joint bases, cores, and refinement against the full data."""

@@ -1,18 +1,17 @@
-"""Bases that data sets share, so that compression keeps their coupling."""
+"""Shared bases, so that compression keeps the data sets' coupling (Cohen et al. 2016, Eq. 8)."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from jaxcpd.algebra.arrays import Array, Tree, unit
-from jaxcpd.algebra.cp import CP
-from jaxcpd.algebra.products import unfold
-from jaxcpd.algebra.subspaces import leading, leading_of_sum, orthonormal
-from jaxcpd.compression.projection import Projection
-from jaxcpd.compression.survey import SPARE
-from jaxcpd.data import sites
+from jaxcpd import defaults
 from jaxcpd.data.checks import whole
-from jaxcpd.data.elsewhere import nothing
+from jaxcpd.forms.projection import Projection
+from jaxcpd.linalg.arrays import Array, nothing, unit
+from jaxcpd.linalg.cp import CP
+from jaxcpd.linalg.products import unfold
+from jaxcpd.linalg.subspaces import leading, leading_of_sum, orthonormal
+from jaxcpd.multistart.executor import Executor
 
 Slot: TypeAlias = tuple[str, int]
 """A data set and one of its axes."""
@@ -52,23 +51,15 @@ class Pool(NamedTuple):
 
 
 class Group(NamedTuple):
-    """Axes that get one basis, which spans the subspace of each of their pools."""
+    """Axes that get one basis, which spans the subspace of each of their pools.
+
+    `executor` completes sums over them. If the basis is not `needed` here, only its size matters.
+    """
 
     pools: tuple[Pool, ...]
     length: int
-    exchanged: bool = False
-
-    @property
-    def is_elsewhere(self) -> bool:
-        """Whether only another process needs the basis, so that here only its size matters."""
-        return not self.exchanged and not sites.has(self.slots[0][0])
-
-    def total(self, tree: Tree) -> Tree:
-        """Complete a sum over the axes, some of which other processes may have."""
-        return sites.total(tree) if self.exchanged else tree
-
-    def agreed(self, basis: Array) -> Array:
-        return sites.first(basis) if self.exchanged else basis
+    executor: Executor
+    needed: bool
 
     @property
     def slots(self) -> list[Slot]:
@@ -77,25 +68,31 @@ class Group(NamedTuple):
 
 def joint_bases(
     groups: Sequence[Group],
-    looks: Mapping[str, Projection],
+    projections: Mapping[str, Projection],
     precisions: Mapping[str, Array],
     size: int | None,
     around: Mapping[str, CP] | None = None,
 ) -> dict[Slot, Array | None]:
-    """For each pool, the leading singular vectors of its unfoldings side by side.
+    """For each pool, the leading singular vectors of its unfoldings side by side (Eq. 9 of Cohen et
+    al. 2016).
 
     Each unfolding is divided by its noise level, and is already projected along its other axes.
     """
     bases: dict[Slot, Array | None] = {}
     for group in groups:
-        sizes = [size or pool.rank + SPARE for pool in group.pools]
+        sizes = [size or pool.rank + defaults.SPARE for pool in group.pools]
         basis = None
         extra = [pool.span(around) for pool in group.pools] if around else []
-        if sum(sizes) * (1 if size else 1.5) + sum(e.shape[1] for e in extra) < group.length:
+        if (
+            sum(sizes) * (1 if size else defaults.WORTH_COMPRESSING)
+            + sum(e.shape[1] for e in extra)
+            < group.length
+        ):
             parts = [
-                _pooled(group, pool, looks, precisions, n) for pool, n in zip(group.pools, sizes)
+                _pooled(group, pool, projections, precisions, n)
+                for pool, n in zip(group.pools, sizes)
             ]
-            basis = group.agreed(
+            basis = group.executor.agreed(
                 parts[0] if len(parts + extra) == 1 else orthonormal(*parts, *extra)
             )
         bases.update(dict.fromkeys(group.slots, basis))
@@ -105,28 +102,32 @@ def joint_bases(
 def _pooled(
     group: Group,
     pool: Pool,
-    looks: Mapping[str, Projection],
+    projections: Mapping[str, Projection],
     precisions: Mapping[str, Array],
     size: int,
 ) -> Array:
-    if group.is_elsewhere:
+    if not group.needed:
         return nothing((group.length, size))
     (name, axis), *others = pool.slots
-    found = None if others or group.exchanged else (looks[name].better or {}).get(axis)
+    found = (
+        None
+        if others or not group.executor.holds_all
+        else (projections[name].better or {}).get(axis)
+    )
     if found is not None and found.shape[1] >= size:
         return found[:, :size]
-    sides = _sides(pool, looks, precisions)
-    if group.exchanged:
-        return leading_of_sum(sides or [nothing((group.length, 1))], size, group.total)
+    sides = _sides(pool, projections, precisions)
+    if not group.executor.holds_all:
+        return leading_of_sum(sides or [nothing((group.length, 1))], size, group.executor.total)
     return leading(sides, size)[0]
 
 
 def _sides(
-    pool: Pool, looks: Mapping[str, Projection], precisions: Mapping[str, Array]
+    pool: Pool, projections: Mapping[str, Projection], precisions: Mapping[str, Array]
 ) -> list[Array]:
     total = sum(precisions[name] for name, _ in pool.slots)
     return [
-        unfold(looks[name].sides[axis], axis) * (precisions[name] / total) ** 0.5
+        unfold(projections[name].sides[axis], axis) * (precisions[name] / total) ** 0.5
         for name, axis in pool.slots
-        if sites.has(name)
+        if name in projections and projections[name].sides
     ]

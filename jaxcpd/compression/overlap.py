@@ -5,14 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcpd.algebra.arrays import squared
-from jaxcpd.algebra.subspaces import leading, lower, outside
-
-_MISFIT = 0.005
-"""The squared sine (4 degrees) within which directions are one, however small the noise."""
-
-_CHANCE = 0.3
-"""The squared sine (33 degrees) beyond which they are not, however large the noise."""
+from jaxcpd import defaults
+from jaxcpd.forms.base import Form
+from jaxcpd.linalg.arrays import squared
+from jaxcpd.linalg.subspaces import leading, lower, outside
+from jaxcpd.multistart.uncoupled import fit_alone
+from jaxcpd.objective.term import Term
 
 
 class Span(NamedTuple):
@@ -20,6 +18,12 @@ class Span(NamedTuple):
 
     basis: np.ndarray
     strengths: np.ndarray
+
+
+def span_of(term: Term, form: Form, axis: int, rank: int) -> Span:
+    basis, values = leading([form.unfolding(axis, rank, fit_alone)], rank)
+    real = values > 1e-10 * values[0]
+    return Span(basis[:, real], values[real] * float(form.scale) / term.sigma)
 
 
 def count_common(spans: Sequence[Span]) -> int:
@@ -39,4 +43,6 @@ def count_common(spans: Sequence[Span]) -> int:
         for basis, strengths in spans
     )
     pairs = len(spans) / 2
-    return int(np.sum(misfit <= np.clip(4 * expected, pairs * _MISFIT, pairs * _CHANCE)))
+    return int(
+        np.sum(misfit <= np.clip(4 * expected, *(pairs * np.array(defaults.COMMON_DIRECTION))))
+    )

@@ -1,1 +1,1 @@
-"""Data sets, the forms in which solvers see them, and passes over their blocks."""
+"""Data sets as users describe them, their labels, and passes over their blocks."""

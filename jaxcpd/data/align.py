@@ -1,18 +1,19 @@
 """Line up shared modes by their labels."""
 
 import copy
+import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
-from jaxcpd.algebra.arrays import Array
 from jaxcpd.data.checks import fits_in_memory, listed
 from jaxcpd.data.dataset import Data
-from jaxcpd.data.elsewhere import Elsewhere
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.reordered import Reordered
 from jaxcpd.data.stored import in_memory, mapping_of
+from jaxcpd.linalg.arrays import Array
 
 Labels = dict[tuple[str, str], np.ndarray]
 """The labels of each (data set, mode) that has any."""
@@ -56,10 +57,7 @@ def _union(
     mode: str, given: Mapping[tuple[str, int], np.ndarray]
 ) -> tuple[np.ndarray, dict[tuple[str, int], np.ndarray]]:
     """All labels, and where the indices go for each axis that is not in that order already."""
-    import pandas as pd  # Loaded by xarray, the only source of labels.
-
-    indexes = {key: pd.Index(values) for key, values in given.items()}
-    common = next(iter(indexes.values()))
+    indexes = {key: _index(values) for key, values in given.items()}
     for key, index in indexes.items():
         if index.has_duplicates:
             raise ValueError(
@@ -72,18 +70,35 @@ def _union(
                 f"begin {index[:3].tolist()}). Check their spelling and type, or couple different "
                 "axes with Linear."
             )
-        common = common.append(index[~index.isin(common)])
-    moved = {
-        k: common.get_indexer(index) for k, index in indexes.items() if not index.equals(common)
-    }
+    common = union(indexes.values())
+    moved = {k: positions(own, common) for k, own in indexes.items() if not own.equals(common)}
     return common.to_numpy(), moved
+
+
+def union(labels: Iterable[Any]) -> Any:
+    """A `pandas.Index` of every label once, in order of first appearance."""
+    first, *others = map(_index, labels)
+    return functools.reduce(lambda all_, own: all_.append(own[~own.isin(all_)]), others, first)
+
+
+def positions(labels: Any, among: Any) -> np.ndarray:
+    """Where each label first stands among others, or -1."""
+    index = _index(among)
+    firsts = np.flatnonzero(~index.duplicated())
+    return np.append(firsts, -1)[index[firsts].get_indexer(_index(labels))]
+
+
+def _index(labels: Any) -> Any:
+    import pandas as pd  # Loaded by xarray, the only source of labels.
+
+    return pd.Index(labels, tupleize_cols=False)
 
 
 def placed(values: Array, axis: int, position: np.ndarray, length: int) -> Array:
     """The values with index k of an axis at `position[k]`, and NaN where nothing goes."""
     shape = [length if k == axis else n for k, n in enumerate(values.shape)]
-    if isinstance(values, Elsewhere):
-        return Elsewhere(shape, values.dtype)
+    if hasattr(values, "resized"):  # A stand-in has no values to move.
+        return values.resized(shape)
     held = isinstance(values, Entries | np.ndarray) and mapping_of(values) is None
     if length == values.shape[axis] == len(set(position.tolist())) and not held:
         return Reordered(values, axis, position)

@@ -3,32 +3,16 @@
 import itertools
 import math
 import mmap
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
 
 import jax
 import numpy as np
 
-from jaxcpd.algebra.arrays import Array, double
+from jaxcpd import defaults
 from jaxcpd.data import progress
-from jaxcpd.data.stored import mapping_of, unmasked
-from jaxcpd.data.threads import borrowed, side_by_side
-
-Index: TypeAlias = tuple[slice | np.ndarray, ...]
-"""For each axis, the rows of a factor that a block covers."""
-
-Kernel: TypeAlias = Callable[[Array, Index], Sequence[Array]]
-Kept: TypeAlias = Sequence[Sequence[int]]
-
-HOST_BLOCK = 2**19
-"""The most entries in a block in memory, so that it stays in cache for a second product."""
-
-_LEAST_BLOCK = 2**17
-_FEWEST_BLOCKS = 8
-"""Smaller data is still cut into this many, for the threads to share."""
-
-STORED_BLOCK = 2**22
-DEVICE_BLOCK = 2**26
+from jaxcpd.data.stored import Index, Kept, Kernel, mapping_of, unmasked
+from jaxcpd.data.threads import parallel_map, worker_threads
+from jaxcpd.linalg.arrays import Array, double
 
 
 def reduce_blocks(
@@ -48,7 +32,7 @@ def reduce_blocks(
     if hasattr(values, "to_delayed"):
         from jaxcpd.data.workers import reduce_on_workers  # Dask is optional.
 
-        return reduce_on_workers(values, kernel, kept)
+        return added(values.shape, kept, reduce_on_workers(values, kernel, kept, reduce_blocks))
     dtype, on_device = double(values.dtype), _on_accelerator(values)
     threaded = not on_device and math.prod(values.shape) > 2 * _host_block(values)
 
@@ -58,8 +42,12 @@ def reduce_blocks(
         return [(k, index, part) for k, part in enumerate(kernel(block, index))]
 
     # Callers look in the totals for values that are not finite.
-    with np.errstate(all="ignore"), jax.enable_x64(True), borrowed(threaded):
-        each = side_by_side(parts, _blocks(values), _in_hand(values, thin) if threaded else 1)
+    with (
+        np.errstate(all="ignore"),
+        jax.enable_x64(True),
+        worker_threads(math.inf if threaded else 0),
+    ):
+        each = parallel_map(parts, _blocks(values), _in_hand(values, thin) if threaded else 1)
         return added(values.shape, kept, itertools.chain.from_iterable(each))
 
 
@@ -80,11 +68,11 @@ def added(
 def _blocks(values: Array) -> Iterator[tuple[Array, Index]]:
     """Each block with its position. A stored array is read in larger pieces, which are then cut."""
     if _on_accelerator(values):
-        yield from _pieces(values, DEVICE_BLOCK)
+        yield from _pieces(values, defaults.DEVICE_BLOCK)
     elif isinstance(values, np.ndarray | jax.Array):
         yield from _pieces(np.asanyarray(values), _host_block(values))
     else:
-        for stored, outer in _pieces(values, STORED_BLOCK):
+        for stored, outer in _pieces(values, defaults.STORED_BLOCK):
             piece = np.asanyarray(stored)
             for inner in _cuts(piece, _host_block(values)):
                 index = (slice(a.start + b.start, a.start + b.stop) for a, b in zip(outer, inner))
@@ -99,7 +87,10 @@ def _in_hand(values: Array, thin: bool) -> int:
 
 
 def _host_block(values: Array) -> int:
-    return min(HOST_BLOCK, max(_LEAST_BLOCK, math.prod(values.shape) // _FEWEST_BLOCKS))
+    return min(
+        defaults.HOST_BLOCK,
+        max(defaults.LEAST_BLOCK, math.prod(values.shape) // defaults.FEWEST_BLOCKS),
+    )
 
 
 def _pieces(values: Array, entries: int) -> Iterator[tuple[Array, tuple[slice, ...]]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcpd.algebra.arrays import double, is_traced
+from jaxcpd.linalg.arrays import double, is_traced
 
 
 def whole(value: Any, what: str, least: int = 1) -> int:

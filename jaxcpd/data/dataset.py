@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jaxcpd.algebra.arrays import Array
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.losses import as_loss
 from jaxcpd.data.stored import Sliced, behind, unmasked
+from jaxcpd.linalg.arrays import Array
 
 
 class Data:

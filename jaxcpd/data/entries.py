@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxcpd.algebra.arrays import double
-from jaxcpd.algebra.products import mode_product
-from jaxcpd.algebra.subspaces import orthonormal, probe
+from jaxcpd import defaults
 from jaxcpd.data.checks import fits_in_memory
-
-_BATCH = 2**22
-"""Entries in a temporary array."""
+from jaxcpd.linalg.arrays import double
+from jaxcpd.linalg.products import mode_product
+from jaxcpd.linalg.subspaces import orthonormal, probe
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -47,7 +45,11 @@ class Entries:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         remedy = "Labels to align, NaN beside unlisted zeros, a loss, or new samples all need one."
-        fits_in_memory(50 * math.prod(self.shape), "A dense copy of a sparse data set", remedy)
+        fits_in_memory(
+            defaults.MASKED_BYTES * math.prod(self.shape),
+            "A dense copy of a sparse data set",
+            remedy,
+        )
         dense = np.full(self.shape, np.nan if self.missing else 0, dtype or self.dtype)
         dense[tuple(self.indices)] = self.values
         return dense
@@ -63,7 +65,7 @@ class Entries:
         shape = self.shape[axis], fibres.max() + 1
         matrix = scipy.sparse.csr_array((self.values, (self.indices[axis], fibres)), shape)
         basis = probe(self.shape[axis], size)
-        for _ in range(6):
+        for _ in range(defaults.SPARSE_ITERATIONS):
             basis = orthonormal(matrix @ (matrix.conj().T @ basis))
         return basis
 
@@ -86,7 +88,7 @@ def _project(
     sizes = [n if m is None else m.shape[1] for n, m in zip(shape, matrices)]
     total = np.zeros(sizes, np.result_type(values, *(m for m in matrices if m is not None)))
     edges = np.append(_run_starts(indices[:1]), len(values))
-    batch = max(1, _BATCH // math.prod(sizes[1:]))
+    batch = max(1, defaults.TEMPORARY // math.prod(sizes[1:]))
     for first in range(0, len(edges) - 1, batch):
         cuts = edges[first : first + batch + 1]
         if len(shape) == 2:

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcpd.algebra.arrays import Array, Tree, double, is_traced
+from jaxcpd.linalg.arrays import Array, Tree, double, is_traced
 
 
 @dataclasses.dataclass(frozen=True)

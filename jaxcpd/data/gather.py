@@ -5,17 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxcpd.algebra.arrays import is_traced
-from jaxcpd.data import sites
 from jaxcpd.data.checks import listed, positive
 from jaxcpd.data.dataset import Data, is_xarray
-from jaxcpd.data.elsewhere import everyones
+from jaxcpd.linalg.arrays import is_traced
 
 
 def gather(data: Any) -> dict[str, Data]:
     """Checked data sets that are all joined through shared modes."""
-    sets = everyones(named_sets(data)) if sites.several() else named_sets(data)
-    _check_connected(sets)
+    sets = named_sets(data)
+    check_connected(sets)
     return sets
 
 
@@ -75,7 +73,7 @@ def _check(name: str, data: Data) -> None:
     positive(data.weight, f"The weight of data set {name!r}")
 
 
-def _check_connected(sets: Mapping[str, Data]) -> None:
+def check_connected(sets: Mapping[str, Data]) -> None:
     first, *apart = sets
     joined, modes = [first], set(sets[first].modes)
     while near := [name for name in apart if modes & set(sets[name].modes)]:

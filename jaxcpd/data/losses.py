@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcpd.algebra.arrays import Array, squared
-from jaxcpd.algebra.node import Node, changed, static
+from jaxcpd import defaults
 from jaxcpd.data.checks import positive
 from jaxcpd.data.function import Function
+from jaxcpd.linalg.arrays import Array, along, namespace, squared
+from jaxcpd.linalg.node import Node, changed, static
+from jaxcpd.linalg.trees import value_and_gradient
 
 
 class Loss(Node):
@@ -26,6 +28,9 @@ class Loss(Node):
     resistant: ClassVar[bool] = False
     """Whether sigma is to be estimated in a way that ignores outliers."""
 
+    closed_form: ClassVar[bool] = False
+    """Whether its methods take NumPy arrays, with batch axes or padded with missing entries."""
+
     sigma: ClassVar[float | None] = None
     """The sigma to use if none is given; `None` to estimate it."""
 
@@ -36,6 +41,10 @@ class Loss(Node):
     @abc.abstractmethod
     def weights(self, observed: Array, modelled: Array, sigma: Array) -> Array:
         """Positive weights for which weighted squared error curves about as the loss does."""
+
+    def descent(self, observed: Array, modelled: Array, sigma: Array) -> Array:
+        """Minus half the gradient in the modelled values."""
+        return -0.5 * value_and_gradient(lambda m: self(observed, m, sigma).sum(), modelled)[1]
 
     def bind(self, name: str, values: np.ndarray) -> "Loss":
         """Check the loss against a data set, whose missing entries are zero."""
@@ -54,6 +63,7 @@ class Huber(Loss):
     ceiling: Array
 
     resistant: ClassVar[bool] = True
+    closed_form: ClassVar[bool] = True
 
     def __init__(self, threshold: float = 1.345) -> None:
         self.threshold = positive(threshold, "The threshold of Huber")
@@ -65,20 +75,22 @@ class Huber(Loss):
             self, ceiling=5 * float(sizes[-min(len(sizes), max(10, len(sizes) // 1000))])
         )
 
-    def _tamed(self, observed: Array) -> Array:
-        return observed / jnp.maximum(jnp.abs(observed) / self.ceiling, 1)
-
     def __call__(self, observed: Array, modelled: Array, sigma: Array) -> Array:
-        tamed, limit = self._tamed(observed), self.threshold * sigma
-        squares, beyond = squared(tamed - modelled), 2 * limit * jnp.abs(observed - tamed)
-        far = squares > limit**2
-        return beyond + jnp.where(
-            far, 2 * limit * jnp.sqrt(jnp.where(far, squares, 1)) - limit**2, squares
-        )
+        xp, tamed = namespace(observed, modelled), self._tamed(observed)
+        squares, limit = squared(tamed - modelled), along(self.threshold * sigma, modelled)
+        # An error of at least the limit gives both pieces in one formula, which is smooth at 0.
+        size = xp.sqrt(xp.maximum(squares, limit**2))
+        return xp.minimum(squares, limit**2) + 2 * limit * (size - limit + abs(observed - tamed))
 
     def weights(self, observed: Array, modelled: Array, sigma: Array) -> Array:
-        limit = self.threshold * sigma
-        return limit / jnp.maximum(jnp.abs(self._tamed(observed) - modelled), limit)
+        xp, limit = namespace(observed, modelled), along(self.threshold * sigma, modelled)
+        return limit / xp.maximum(abs(self._tamed(observed) - modelled), limit)
+
+    def descent(self, observed: Array, modelled: Array, sigma: Array) -> Array:
+        return self.weights(observed, modelled, sigma) * (self._tamed(observed) - modelled)
+
+    def _tamed(self, observed: Array) -> Array:
+        return observed / namespace(observed, self.ceiling).maximum(abs(observed) / self.ceiling, 1)
 
 
 class Poisson(Loss):
@@ -92,6 +104,7 @@ class Poisson(Loss):
 
     nonnegative: ClassVar[bool] = True
     sigma: ClassVar[float | None] = 1.0
+    closed_form: ClassVar[bool] = True
 
     _LEAST: ClassVar[float] = 1e-6
 
@@ -103,18 +116,28 @@ class Poisson(Loss):
         return self
 
     def __call__(self, observed: Array, modelled: Array, sigma: Array) -> Array:
-        low = modelled < self._LEAST
-        mean = jnp.where(low, self._LEAST, modelled)
-        short = jnp.where(low, 1 - modelled / self._LEAST, 0)
-        logs = jnp.log(jnp.where(observed > 0, observed, 1) / mean) + short + short**2 / 2
-        wall = jnp.where(modelled < 0, modelled**2, 0) / self._LEAST**0.5
-        return 2 * (modelled - observed + observed * logs) + wall
+        xp = namespace(observed, modelled)
+        mean, short = self._mean(modelled)
+        logs = xp.log(xp.where(observed > 0, observed, 1) / mean) + short + short**2 / 2
+        return 2 * (modelled - observed + observed * logs) + self._wall(modelled) * modelled**2
 
     def weights(self, observed: Array, modelled: Array, sigma: Array) -> Array:
         """Newton's, but a zero count, at which the loss is straight, still gets some."""
-        mean = jnp.maximum(modelled, self._LEAST)
-        floor = 0.1 / (mean + observed.mean()) + (modelled < 0) / self._LEAST**0.5
-        return jnp.maximum(observed / mean**2, floor.astype(mean.dtype))
+        mean = self._mean(modelled)[0]
+        floor = defaults.ZERO_COUNT_WEIGHT / (mean + observed.mean()) + self._wall(modelled)
+        return namespace(observed, modelled).maximum(observed / mean**2, floor)
+
+    def descent(self, observed: Array, modelled: Array, sigma: Array) -> Array:
+        mean, short = self._mean(modelled)
+        return observed * (1 + short) / mean - 1 - self._wall(modelled) * modelled
+
+    def _mean(self, modelled: Array) -> tuple[Array, Array]:
+        """The mean that the logarithm takes, and the share by which the model falls short of it."""
+        xp, low = namespace(modelled), modelled < self._LEAST
+        return xp.where(low, self._LEAST, modelled), xp.where(low, 1 - modelled / self._LEAST, 0)
+
+    def _wall(self, modelled: Array) -> Array:
+        return (modelled < 0).astype(modelled.dtype) / self._LEAST**0.5
 
 
 class OwnLoss(Loss):

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxcpd.algebra.arrays import squared
 from jaxcpd.data.checks import known
 from jaxcpd.data.dataset import Data, all_modes
 from jaxcpd.data.gather import named_sets
 from jaxcpd.data.stored import in_memory
+from jaxcpd.linalg.arrays import squared
 
 
 def center(data: Any, mode: str) -> Any:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxcpd.algebra.arrays import Array
-from jaxcpd.data.blocks import Index, Kept, Kernel, reduce_blocks
-from jaxcpd.data.stored import in_memory
+from jaxcpd.data.blocks import reduce_blocks
+from jaxcpd.data.stored import Index, Kept, Kernel, in_memory
+from jaxcpd.linalg.arrays import Array
 
 
 class Reordered:

@@ -2,16 +2,24 @@
 
 import math
 import mmap
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 
-from jaxcpd.algebra.arrays import Array
+from jaxcpd import defaults
 from jaxcpd.data.checks import fits_in_memory
+from jaxcpd.linalg.arrays import Array
 
-_WORTH_LOADING = 2**22
-"""Up to this many entries, a variable of a file is read once rather than at every pass."""
+Index: TypeAlias = tuple[slice | np.ndarray, ...]
+"""For each axis, the rows of a factor that a block covers."""
+
+Kernel: TypeAlias = Callable[[Array, Index], Sequence[Array]]
+"""From a block and its position to its part of each result of a pass."""
+
+Kept: TypeAlias = Sequence[Sequence[int]]
+"""For each result, the axes along which it is not summed."""
 
 
 class Sliced:
@@ -28,7 +36,7 @@ class Sliced:
 def behind(array: Any) -> Array:
     """What holds the values of a `DataArray`. Its `data` would load a whole file."""
     variable = array.variable
-    if variable.size <= _WORTH_LOADING or variable._in_memory:
+    if variable.size <= defaults.WORTH_LOADING or variable._in_memory:
         return variable.data
     if not isinstance(variable[(slice(1),) * variable.ndim].data, np.ndarray):
         return variable.data

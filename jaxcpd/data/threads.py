@@ -8,6 +8,7 @@ import collections
 import contextlib
 import contextvars
 import functools
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,30 +17,31 @@ from typing import TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from jaxcpd import defaults
+
 T = TypeVar("T")
 U = TypeVar("U")
 
-_MOST = 16
-"""More threads than this would mostly wait for memory, and for Python's lock."""
-
-_lender = threading.Lock()
-_lent = contextvars.ContextVar[tuple[ThreadPoolExecutor, int] | None]("threads", default=None)
+_owner = threading.Lock()
+_pool = contextvars.ContextVar[tuple[ThreadPoolExecutor, int] | None]("threads", default=None)
 
 
 @contextlib.contextmanager
-def borrowed(wanted: bool = True) -> Iterator[None]:
-    """Keep BLAS to one thread, and let `side_by_side` have as many as it had.
+def worker_threads(entries: float = math.inf) -> Iterator[None]:
+    """Keep BLAS to one thread, and let `parallel_map` have as many as it had.
 
     Idle BLAS threads spin for a while after each call, and take cores from ours and from XLA's. So
     this should also cover the small products between passes. One caller has the threads at a time.
+    Work on few `entries` is not worth the switch.
     """
-    if not wanted or not _lender.acquire(blocking=False):
+    _reuse_memory()
+    if entries <= 2 * defaults.LEAST_BLOCK or not _owner.acquire(blocking=False):
         yield
         return
-    count = min(_MOST, min((own["num_threads"] for own in _blas().info()), default=1))
+    count = min(defaults.THREADS, min((own["num_threads"] for own in _blas().info()), default=1))
     # The limit is for each thread in some libraries, such as MKL, and for the process in others.
     pool = ThreadPoolExecutor(count, initializer=functools.partial(_blas().limit, limits=1))
-    token = _lent.set((pool, count) if count > 1 else None)
+    token = _pool.set((pool, count) if count > 1 else None)
     try:
         with _blas().limit(limits=1):
             try:
@@ -47,17 +49,16 @@ def borrowed(wanted: bool = True) -> Iterator[None]:
             finally:
                 pool.shutdown(cancel_futures=True)
     finally:
-        _lent.reset(token)
-        _lender.release()
+        _pool.reset(token)
+        _owner.release()
 
 
-def side_by_side(work: Callable[[T], U], items: Iterable[T], most: int = 2 * _MOST) -> Iterator[U]:
-    """`map` on the borrowed threads. It keeps the order, and has up to `most` items in hand."""
-    if (lent := _lent.get()) is None or most == 1:
+def parallel_map(work: Callable[[T], U], items: Iterable[T], most: float = math.inf) -> Iterator[U]:
+    """`map` on the worker threads. It keeps the order, and has up to `most` items in hand."""
+    if (ours := _pool.get()) is None or most == 1:
         yield from map(work, items)
         return
-    _reuse_memory()
-    (pool, count), running = lent, collections.deque[Future[U]]()
+    (pool, count), running = ours, collections.deque[Future[U]]()
     for item in items:
         running.append(pool.submit(contextvars.copy_context().run, _alone, work, item))
         if len(running) == min(2 * count, most):
@@ -68,7 +69,7 @@ def side_by_side(work: Callable[[T], U], items: Iterable[T], most: int = 2 * _MO
 
 def _alone(work: Callable[[T], U], item: T) -> U:
     """A thread of the pool must not wait for the pool."""
-    _lent.set(None)
+    _pool.set(None)
     return work(item)
 
 
@@ -76,7 +77,8 @@ def _alone(work: Callable[[T], U], item: T) -> U:
 def _reuse_memory() -> None:
     """Once glibc has freed an array this large, it reuses the memory of smaller ones.
 
-    Otherwise it hands that back after each block, and page faults take a third of the time.
+    Otherwise it hands that back after each block or sweep, and page faults take a third of the
+    time.
     """
     np.empty(2**21)
 

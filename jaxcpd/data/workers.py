@@ -2,31 +2,42 @@
 
 import itertools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import dask
 import numpy as np
 from dask.callbacks import Callback
 
-from jaxcpd.algebra.arrays import Array
+from jaxcpd import defaults
 from jaxcpd.data import progress
-from jaxcpd.data.blocks import Index, Kept, Kernel, added, reduce_blocks
-
-_FAN_IN = 8
+from jaxcpd.data.stored import Index, Kept, Kernel
+from jaxcpd.linalg.arrays import Array
 
 Parts = dict[tuple[int, tuple[int, ...]], np.ndarray]
 """Partial sums, by the result's number and the place where they begin along its kept axes."""
 
 
-def reduce_on_workers(values: Array, kernel: Kernel, kept: Kept) -> list[np.ndarray]:
-    """Each chunk is reduced where it is read, and the thin results are added up in a tree."""
-    shared = dask.delayed((kernel, kept), traverse=False)
+Reduction = Callable[[Any, Kernel, Kept], list[np.ndarray]]
+
+
+def reduce_on_workers(
+    values: Any, kernel: Kernel, kept: Kept, reduce: Reduction
+) -> list[tuple[int, Index, np.ndarray]]:
+    """Each chunk is reduced where it is read, and the thin results are added up in a tree.
+
+    Returns each sum with its result's number and its position.
+    """
+    shared = dask.delayed((kernel, kept, reduce), traverse=False)
     corners = itertools.product(*(np.cumsum([0, *sizes[:-1]]).tolist() for sizes in values.chunks))
     level = [
         dask.delayed(_reduce_chunk)(chunk, corner, shared)
         for chunk, corner in zip(values.to_delayed().ravel(), corners)
     ]
     while len(level) > 1:
-        groups = (level[k : k + _FAN_IN] for k in range(0, len(level), _FAN_IN))
+        groups = (
+            level[k : k + defaults.DASK_FAN_IN] for k in range(0, len(level), defaults.DASK_FAN_IN)
+        )
         level = [dask.delayed(_merge)(*group) for group in groups]
 
     def report(key: object, result: object, graph: object, state: dict, worker: object) -> None:
@@ -36,18 +47,16 @@ def reduce_on_workers(values: Array, kernel: Kernel, kept: Kept) -> list[np.ndar
     progress.report("reading the data", 0)
     with Callback(posttask=report):
         parts: Parts = level[0].compute()
-    return added(
-        values.shape,
-        kept,
-        (
-            (k, tuple(slice(first, first + n) for first, n in zip(corner, part.shape)), part)
-            for (k, corner), part in parts.items()
-        ),
-    )
+    return [
+        (k, tuple(slice(first, first + n) for first, n in zip(corner, part.shape)), part)
+        for (k, corner), part in parts.items()
+    ]
 
 
-def _reduce_chunk(chunk: Array, corner: tuple[int, ...], shared: tuple[Kernel, Kept]) -> Parts:
-    kernel, kept = shared
+def _reduce_chunk(
+    chunk: Array, corner: tuple[int, ...], shared: tuple[Kernel, Kept, Reduction]
+) -> Parts:
+    kernel, kept, reduce = shared
     if not math.prod(chunk.shape):
         return {}
 
@@ -56,7 +65,7 @@ def _reduce_chunk(chunk: Array, corner: tuple[int, ...], shared: tuple[Kernel, K
         return list(kernel(block, tuple(rows)))
 
     with progress.hidden():
-        totals = reduce_blocks(chunk, shifted, kept)
+        totals = reduce(chunk, shifted, kept)
     return {
         (k, tuple(first * (axis in kept[k]) for axis, first in enumerate(corner))): total
         for k, total in enumerate(totals)

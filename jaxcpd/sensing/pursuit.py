@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcpd.algebra.arrays import squared
-from jaxcpd.algebra.subspaces import orthonormal, outside
+from jaxcpd.linalg.arrays import squared
+from jaxcpd.linalg.subspaces import orthonormal, outside
 
 
 class Support(NamedTuple):

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from jaxcpd.algebra.arrays import Array
-from jaxcpd.algebra.node import changed
-from jaxcpd.algebra.products import project
 from jaxcpd.data.align import Labels, align
-from jaxcpd.data.blocks import Index, reduce_blocks
+from jaxcpd.data.blocks import reduce_blocks
 from jaxcpd.data.checks import finite_matrix, fits_in_memory, known, whole
 from jaxcpd.data.dataset import Data, as_array, is_xarray
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.gather import gather
 from jaxcpd.data.progress import showing
-from jaxcpd.data.stored import behind, in_memory
+from jaxcpd.data.stored import Index, behind, in_memory
+from jaxcpd.linalg.arrays import Array
+from jaxcpd.linalg.node import changed
+from jaxcpd.linalg.products import project
 from jaxcpd.sensing.theory import practical_size
 
 

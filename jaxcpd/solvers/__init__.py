@@ -1,1 +1,1 @@
-"""One driver, the solvers that it steps, and starting points."""
+"""One driver, and the solvers that it steps."""

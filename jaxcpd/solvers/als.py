@@ -1,19 +1,32 @@
 """Alternating least squares."""
 
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
-import jax.numpy as jnp
+import numpy as np
 
-from jaxcpd.algebra.arrays import Tree
-from jaxcpd.algebra.node import changed, static
-from jaxcpd.algebra.trees import difference, moved, scaled, select
-from jaxcpd.data import sites
-from jaxcpd.model.nodes import objection_to_nodes
-from jaxcpd.model.objective import Objective
-from jaxcpd.solvers.base import Iterate, Solver, penalty_objection, rounding
+from jaxcpd import defaults
+from jaxcpd.linalg.arrays import Array, Tree, namespace
+from jaxcpd.linalg.node import changed, static
+from jaxcpd.linalg.solves import invert
+from jaxcpd.linalg.trees import flattened, select, unflattened
+from jaxcpd.objective.objective import Objective
+from jaxcpd.objective.term import Update
+from jaxcpd.solvers.base import Iterate, Solver, penalty_objection
 from jaxcpd.solvers.consensus import Consensus
-from jaxcpd.solvers.network import Network
-from jaxcpd.solvers.sweep import Update, sweep
+from jaxcpd.solvers.stationarity import shortfall
+from jaxcpd.solvers.sweep import sweep
+
+
+class History(NamedTuple):
+    """Parameters are flat here. A sweep's `residual` is its output less its input."""
+
+    streak: Array
+    """The sweeps in a row that have lowered the loss."""
+    residual: Array
+    moves: Array
+    """How the latest sweeps' outputs differed from the ones before, newest first."""
+    changes: Array
+    """The same for their residuals; zero from before the streak."""
 
 
 class ALS(Solver):
@@ -25,8 +38,8 @@ class ALS(Solver):
             network can do by consensus: "blue" weights each by 1 / (sigma^2 tr(Gram^-1)), and
             "average" by 1 / sigma^2, with sigma relative to the data set's norm. They stop near an
             optimum rather than at it, so refinement always uses "exact".
-        accelerate: With the exact update, start each sweep a little further along the last one's
-            direction, and undo it if the loss rises.
+        accelerate: With the exact update, start each sweep where the last few point to (Anderson
+            acceleration, or else momentum), and undo it if the loss rises.
         consensus: Update shared factors by a `Consensus` between neighbours, in place of sums over
             all data sets. Refinement uses the sums.
     """
@@ -36,6 +49,8 @@ class ALS(Solver):
     consensus: Consensus | None = static()
 
     alternates: ClassVar[bool] = True
+    closed_form: ClassVar[bool] = True
+    depth: ClassVar[int] = defaults.ANDERSON_DEPTH
 
     def __init__(
         self,
@@ -55,32 +70,44 @@ class ALS(Solver):
         self.accelerate = bool(accelerate) and consensus is None
 
     def init(self, objective: Objective, params: Tree) -> Tree:
-        return scaled(0, params), jnp.zeros((), jnp.int32)
+        if not self.accelerates:
+            return ()
+        batch = objective.batch(params)
+        zero = 0 * flattened(params, batch)
+        xp = namespace(zero)
+        none = xp.zeros((*batch, self.depth, zero.shape[-1]), zero.dtype)
+        return History(xp.zeros(batch, np.int32), zero, none, none)
 
     def step(self, objective: Objective, iterate: Iterate) -> Iterate:
-        if self.update != "exact" or not self.accelerate:
+        if not self.accelerates:
             params = self._sweep(objective, iterate.params)
             error = objective.error(params)
-            return Iterate(params, error, jnp.abs(iterate.error - error), iterate.carry)
-        move, streak = iterate.carry
-        momentum = (streak / (streak + 3)).astype(iterate.error.dtype)
-        params = self._sweep(objective, objective.feasible(moved(iterate.params, momentum, move)))
-        error = objective.error(params)
-        fell = iterate.error - error
-        good = (fell > 0) | (streak == 0)
-        # Momentum can overshoot to a point that is no better, so only a plain sweep may end a fit.
-        stalled = fell <= self.tol * jnp.abs(error) + rounding(objective, error)
-        params, error = select(good, (params, error), iterate[:2])
-        carry = difference(params, iterate.params), jnp.where(good & ~stalled, streak + 1, 0)
-        return Iterate(params, error, jnp.where(streak == 0, jnp.abs(fell), jnp.inf), carry)
+            return Iterate(params, error, abs(iterate.error - error), ())
+        past, xp = iterate.carry, namespace(iterate.error)
+        point, plain = flattened(iterate.params, past.streak.shape), past.streak == 0
+        ahead = select(plain, point, point + self._leap(past))
+        params = self._sweep(objective, objective.feasible(unflattened(ahead, iterate.params)))
+        error, swept = objective.error(params), flattened(params, past.streak.shape)
+        fell, residual = iterate.error - error, swept - ahead
+        # A leap can land on a point that is no better, so only a plain sweep may end a fit.
+        gained = fell > self.tol * abs(error) + objective.rounding(error)
+        changes = _pushed(residual - past.residual, past.changes)
+        carry = History(
+            (past.streak + 1) * gained,
+            residual,
+            _pushed(swept - point, past.moves),
+            select(plain, xp.zeros_like(changes), changes),
+        )
+        params, error = select((fell > 0) | plain, (params, error), iterate[:2])
+        return Iterate(params, error, xp.where(plain, abs(fell), np.inf), carry)
+
+    def shortfall(self, objective: Objective, params: Tree) -> Array:
+        """Where our own update is sure to descend, the last sweep's gain has measured it."""
+        return shortfall(objective, params, self.update, measured_modes(objective))
 
     def objection(self, objective: Objective) -> str | None:
         handled = [mode.name for mode in objective.modes if mode.coupling.overrides("update")]
-        if self.consensus is None and not sites.several():
-            return penalty_objection(objective, handled)
-        if self.consensus is not None:
-            self.consensus.rounds_for(self.consensus.weights([t.name for t in objective.terms]))
-        return objection_to_nodes(objective)
+        return penalty_objection(objective, handled)
 
     def for_refinement(self) -> Solver:
         if self.update == "exact" and self.consensus is None:
@@ -90,10 +117,45 @@ class ALS(Solver):
     def describe(self) -> str:
         return f"ALS({self.update}{', by consensus' * (self.consensus is not None)})"
 
-    def _sweep(self, objective: Objective | Network, params: Tree) -> Tree:
-        if isinstance(objective, Network):
-            return objective.sweep(params, self.update)
+    @property
+    def accelerates(self) -> bool:
+        return self.accelerate and self.update == "exact"
+
+    def _sweep(self, objective: Objective, params: Tree) -> Tree:
         return sweep(objective, params, self.update)
+
+    def _leap(self, past: History) -> Array:
+        """Anderson's mixture of the latest moves, which would cancel the residual if all were
+        linear.
+
+        Near a saddle or in a swamp that points back uphill. Nesterov's momentum then serves
+        instead.
+        """
+        changes, residual = past.changes.conj(), past.residual[..., None]
+        overlaps = (changes @ past.changes.mT).real
+        mixture = -(changes @ residual).real.mT @ invert(overlaps)
+        leap = mixture @ past.moves
+        onwards = (leap.conj() @ residual).real[..., 0, 0] > 0
+        return select(onwards, leap[..., 0, :], momentum(past))
+
+
+def momentum(past: History) -> Array:
+    move = past.moves[..., 0, :]
+    return (past.streak / (past.streak + 3)).astype(move.real.dtype)[..., None] * move
+
+
+def measured_modes(objective: Objective) -> list[str]:
+    """The modes whose gain in a sweep bounds their projected gradient."""
+    return [
+        mode.name
+        for mode in objective.modes
+        if mode.name in objective.exact_modes
+        if mode.closed_form or mode.constraints or not mode.coupling.overrides("update")
+    ]
+
+
+def _pushed(newest: Array, older: Array) -> Array:
+    return namespace(newest, older).concatenate([newest[..., None, :], older[..., :-1, :]], axis=-2)
 
 
 class BlockDescent(ALS):

@@ -4,13 +4,12 @@ import abc
 from collections.abc import Callable, Collection
 from typing import ClassVar, NamedTuple
 
-import jax.numpy as jnp
-
-from jaxcpd.algebra.arrays import Array, Tree
-from jaxcpd.algebra.node import Node
+from jaxcpd.constraints.base import Constraint
 from jaxcpd.data.checks import listed, positive, whole
-from jaxcpd.model.constraints.base import Constraint
-from jaxcpd.model.objective import Objective
+from jaxcpd.linalg.arrays import Array, Tree
+from jaxcpd.linalg.node import Node
+from jaxcpd.objective.objective import Objective
+from jaxcpd.solvers.stationarity import shortfall
 
 
 class Iterate(NamedTuple):
@@ -29,8 +28,9 @@ class Iterate(NamedTuple):
 class Solver(Node):
     """`init` and `step`, both pure. The driver owns stopping, starts and non-finite values.
 
-    A start has converged when a step gains less than `tol` times the loss, or no more than rounding
-    explains. `max_steps` bounds each stage: the fit of the cores, and the refinement.
+    A start ends when a step gains less than `tol` times the loss, or no more than rounding
+    explains. It has converged if its `shortfall` is small too. `max_steps` bounds the fit of the
+    cores and the refinement, each by itself.
     """
 
     tol: float
@@ -38,6 +38,9 @@ class Solver(Node):
 
     alternates: ClassVar[bool] = False
     """Whether a step solves for each factor afresh, so that their columns can be reset between."""
+
+    closed_form: ClassVar[bool] = False
+    """Whether, on an objective in closed form, it steps NumPy arrays with batch axes."""
 
     def __init__(self, tol: float, max_steps: int) -> None:
         self.tol = positive(tol, "tol", or_zero=True)
@@ -50,9 +53,9 @@ class Solver(Node):
     @abc.abstractmethod
     def step(self, objective: Objective, iterate: Iterate) -> Iterate: ...
 
-    def shortfall(self, objective: Objective, params: Tree, error: Array) -> Array | None:
-        """The error still to be shed, from a solver whose steps can die out short of an optimum."""
-        return None
+    def shortfall(self, objective: Objective, params: Tree) -> Array:
+        """The loss that the projected gradient still promises."""
+        return shortfall(objective, params)
 
     def objection(self, objective: Objective) -> str | None:
         """Why the solver cannot handle an objective, if it cannot."""
@@ -68,13 +71,6 @@ class Solver(Node):
 
     def describe(self) -> str:
         return type(self).__name__
-
-
-def rounding(objective: Objective, error: Array) -> Array:
-    """The least change in the error that is not rounding: residuals are off by eps x the data."""
-    eps = jnp.finfo(error.dtype).eps
-    blur = 8 * eps * jnp.sqrt(objective.energy)
-    return blur * (jnp.sqrt(jnp.abs(error)) + 8 * blur) + 2 * eps * objective.cancelling
 
 
 def penalty_objection(objective: Objective, handled: Collection[str] = ()) -> str | None:

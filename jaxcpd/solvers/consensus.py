@@ -1,21 +1,14 @@
-"""Averaging between neighbours, in place of a sum over all data sets."""
+"""Averaging between neighbours, in place of a sum over all data sets (Cohen et al. 2016, IV)."""
 
 import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxcpd.algebra.arrays import Array, Tree
-from jaxcpd.algebra.node import Node, static
+from jaxcpd import defaults
 from jaxcpd.data.checks import known, listed, whole
-from jaxcpd.data.sites import AXIS
-
-_AGREED = 1e-9
-_MOST_ROUNDS = 100_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,45 +63,12 @@ class Consensus:
         if self.rounds is not None:
             return self.rounds
         rate = np.abs(np.linalg.eigvalsh(weights - 1 / len(weights))).max()
-        rounds = math.ceil(math.log(_AGREED) / math.log(max(rate, _AGREED)))
-        if rounds > _MOST_ROUNDS:
+        rounds = math.ceil(
+            math.log(defaults.CONSENSUS_TOL) / math.log(max(rate, defaults.CONSENSUS_TOL))
+        )
+        if rounds > defaults.CONSENSUS_ROUNDS:
             raise ValueError(
                 f"On this graph, agreement takes {rounds:,} rounds for each update. Join some "
                 "distant data sets, or give rounds."
             )
         return rounds
-
-
-class Mixing(Node):
-    """The rounds of consensus over devices that each hold the same number of nodes.
-
-    `blocks[k]` has, for each device, the weights that its nodes have for those of the device to
-    which `routes[k]` leads. Devices without neighbouring nodes send each other nothing.
-    """
-
-    blocks: list[Array]
-    rounds: Array
-    routes: tuple[tuple[tuple[int, int], ...], ...] = static()
-
-    @classmethod
-    def of(cls, weights: np.ndarray, rounds: int, devices: int) -> "Mixing":
-        size, senders = len(weights) // devices, np.arange(devices)
-        grid = weights.reshape(devices, size, devices, size)
-        blocks, routes = [], []
-        for shift in range(devices):
-            receivers = (senders + shift) % devices
-            block = grid[receivers, :, senders]
-            if (used := block.any(axis=(1, 2))).any():
-                blocks.append(block)
-                routes.append(tuple(zip(senders[used].tolist(), receivers[used].tolist())))
-        return cls(blocks, np.int32(min(rounds, 2**31 - 1)), tuple(routes))
-
-    def __call__(self, values: Tree) -> Tree:
-        """Mix arrays that have a row for each of this device's nodes."""
-
-        def mixed(rows: Array) -> Array:
-            own, *sent = (jnp.tensordot(block[0], rows, 1) for block in self.blocks)
-            received = (jax.lax.ppermute(x, AXIS, to) for x, to in zip(sent, self.routes[1:]))
-            return sum(received, own)
-
-        return jax.lax.fori_loop(0, self.rounds, lambda _, x: jax.tree.map(mixed, x), values)

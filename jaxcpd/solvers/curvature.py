@@ -2,16 +2,19 @@
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxcpd.algebra.arrays import Array, Tree
-from jaxcpd.algebra.cp import CP, absorb, normalise
-from jaxcpd.algebra.solves import diagonal, invert, mean_gram
-from jaxcpd.algebra.trees import difference, inner, linearise, moved, scaled, value_and_gradient
-from jaxcpd.model.objective import Objective
-from jaxcpd.model.term import Term
+from jaxcpd.linalg.arrays import Array, Tree, along
+from jaxcpd.linalg.cp import CP, normalise
+from jaxcpd.linalg.products import Memo
+from jaxcpd.linalg.solves import add_grams, as_diagonal, diagonal, invert, mean_gram
+from jaxcpd.linalg.trees import difference, scaled
+from jaxcpd.objective.objective import Objective
+from jaxcpd.objective.term import Term
 
 
 class Curvature:
@@ -23,37 +26,29 @@ class Curvature:
 
     def __init__(self, objective: Objective, params: Tree, damping: Array) -> None:
         self.objective, self.params = objective, params
-        local = objective.local(params)
-        blocks = functools.partial(_blocks, damping=damping)
-        self.grams: dict[str, CP] = {}
-        self.damped: dict[str, CP] = {}
-        for term in objective.terms:
-            self.grams[term.name], self.damped[term.name] = term.each(blocks, local[term.name])
+        local, blocks = objective.local(params), functools.partial(_Blocks.of, damping=damping)
+        self.blocks = {term.name: term.each(blocks, local[term.name]) for term in objective.terms}
 
-    def operator(self) -> Callable[[Tree], Tree]:
-        objective = self.objective
+    def normal_equations(self) -> tuple[Tree, Callable[[Tree], Tree]]:
+        """Minus half the gradient, and the curvature as a function of a change."""
+        (local, residuals), push, pull = self.objective.linearised(self.params)
+        operators = {term.name: term.curvature(local[term.name]) for term in self.objective.terms}
 
-        def outputs(params: Tree) -> Tree:
-            local = objective.local(params)
-            factors = {
-                t.name: t.each(lambda _, m: absorb(m), local[t.name]) for t in objective.terms
-            }
-            return factors, local, objective.residuals(params)
-
-        (factors, _, _), push, pull = linearise(outputs, self.params)
-        forms = {term.name: term.curvature(factors[term.name]) for term in objective.terms}
+        def image(name: str, change: CP) -> CP:
+            parts = operators[name](change), change, self.blocks[name].damping
+            return jax.tree.map(lambda bent, x, damping: bent + damping * x, *parts)
 
         def apply(change: Tree) -> Tree:
-            factors, local, residuals = push(change)
-            bent = {name: bend(factors[name]) for name, bend in forms.items()}
-            return pull((bent, jax.tree.map(jnp.multiply, local, self.damped), residuals))
+            changes, residuals = push(change)
+            return pull(({name: image(name, own) for name, own in changes.items()}, residuals))
 
-        return apply
+        descents = {name: blocks.descent for name, blocks in self.blocks.items()}
+        return pull((descents, scaled(-1, residuals))), apply
 
     def inverse(self) -> Callable[[Tree], Tree]:
         """Block Jacobi: one block for each mode and each vector of weights."""
-        objective, grams = self.objective, self.grams
-        modes = {}
+        objective, modes = self.objective, {}
+        grams = {name: blocks.grams for name, blocks in self.blocks.items()}
         for mode in objective.modes:
             terms = map(objective.term, mode.layout.names)
             own = {t.name: sum(grams[t.name].factors[k] for k in t.axes(mode.name)) for t in terms}
@@ -64,7 +59,7 @@ class Curvature:
             descent
             | {
                 "weights": {
-                    key: jnp.einsum("...r,...rs->...s", descent["weights"][key], inverse)
+                    key: (descent["weights"][key][..., None, :] @ inverse)[..., 0, :]
                     for key, inverse in weights.items()
                 },
                 "modes": {name: apply(descent["modes"][name]) for name, apply in modes.items()},
@@ -72,13 +67,30 @@ class Curvature:
         )
 
 
-def _blocks(term: Term, model: CP, damping: Array) -> tuple[CP, CP]:
-    """The damped Gram matrices of the weights and of each factor, and each column's damping."""
-    grams = CP(term.weight_gram(model), [term.gram(model, k) for k in range(len(term.modes))])
-    size = jnp.abs(normalise(model).weights) + jnp.finfo(grams.weights.dtype).eps
-    added = jax.tree.map(lambda gram: damping * diagonal(mean_gram(gram)) / size, grams)
-    rows = CP(added.weights, [row[None] for row in added.factors])
-    return jax.tree.map(lambda gram, row: gram + jnp.diag(row), grams, added), rows
+class _Blocks(NamedTuple):
+    """For a term's weights and each of its factors: damped Gram matrix, damping, and descent."""
+
+    grams: CP
+    damping: CP
+    descent: CP
+
+    @classmethod
+    def of(cls, term: Term, model: CP, damping: Array) -> "_Blocks":
+        memo, batch = Memo(), model.weights.ndim - 1
+        quadratics = [term.quadratic(model, axis, memo) for axis in range(len(term.modes))]
+        quadratics.append(term.weight_quadratic(model, memo))
+        size = abs(normalise(model).weights)
+        share = along(damping, size) / (size + np.finfo(size.dtype).eps)
+        *added, last = (share * diagonal(mean_gram(q.gram, batch)) for q in quadratics)
+        *grams, of_weights = (
+            add_grams([q.gram, as_diagonal(row)]) for q, row in zip(quadratics, [*added, last])
+        )
+        descents = [q.descent(factor) for q, factor in zip(quadratics, model.factors)]
+        return cls(
+            CP(of_weights, grams),
+            CP(last, [row[..., None, :] for row in added]),
+            CP(quadratics[-1].descent(model.weights[..., None, :])[..., 0, :], descents),
+        )
 
 
 def learned_stiffness(objective: Objective, params: Tree) -> Tree:
@@ -101,13 +113,3 @@ def learned_stiffness(objective: Objective, params: Tree) -> Tree:
         size = jnp.abs(jax.tree.leaves(difference(gradient(nudged), here))[k]).mean() / (2 * nudge)
         sizes.append(jnp.where(size > 0, size, 1))
     return jax.tree.unflatten(shape, sizes)
-
-
-def promised_gain(objective: Objective, params: Tree, error: Array) -> Array:
-    """The error that block updates would shed, leaving out entries that a constraint holds."""
-    descent = scaled(-0.5, value_and_gradient(objective.error, params)[1])
-    nudged = objective.feasible(moved(params, 1 / objective.energy, descent))
-    descent = jax.tree.map(lambda d, new, old: d * (new != old), descent, nudged, params)
-    descent |= {"learned": scaled(0, descent["learned"])}
-    blocks = Curvature(objective, params, 1e-3 * jnp.minimum(abs(error) / objective.energy, 1))
-    return inner(descent, blocks.inverse()(descent))

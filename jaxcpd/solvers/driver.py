@@ -4,12 +4,14 @@ import enum
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
-from jaxcpd.algebra.arrays import Array, Tree
-from jaxcpd.algebra.trees import select
-from jaxcpd.model.objective import Objective
-from jaxcpd.solvers.base import Iterate, Solver, rounding
+from jaxcpd import defaults
+from jaxcpd.linalg.arrays import Array, Tree, namespace
+from jaxcpd.linalg.loops import until_done
+from jaxcpd.linalg.trees import select
+from jaxcpd.objective.objective import Objective
+from jaxcpd.solvers.base import Iterate, Solver
 
 
 class Code(enum.IntEnum):
@@ -29,7 +31,7 @@ class Status(NamedTuple):
     """How a solve ended: the loss, the steps taken, and a `code`.
 
     The code is 1 if it converged, 2 if it ran out of steps, 3 if the loss was not finite, and 6
-    if it stopped moving short of an optimum.
+    if it stopped moving where the projected gradient is not small.
     """
 
     loss: Array
@@ -49,45 +51,40 @@ class State(NamedTuple):
 
 def begin(objective: Objective, solver: Solver, params: Tree) -> State:
     error = objective.error(params)
-    iterate = Iterate(params, error, jnp.full_like(error, jnp.inf), solver.init(objective, params))
-    steps = jnp.zeros((), jnp.int32)
+    xp = namespace(error)
+    iterate = Iterate(params, error, xp.full_like(error, np.inf), solver.init(objective, params))
+    steps = xp.zeros(error.shape, np.int32)
     return State(iterate, steps, _code(objective, solver, iterate, steps))
 
 
 def advance(objective: Objective, solver: Solver, state: State, count: Array) -> State:
     """Take up to `count` steps. A step to a non-finite loss is undone, and ends the start."""
-    first = state.steps
+    xp, first = namespace(state.steps), state.steps
 
     def running(state: State) -> Array:
         return (state.code == int(Code.RUNNING)) & (state.steps - first < count)
 
     def step(state: State) -> State:
         iterate, steps = solver.step(objective, state.iterate), state.steps + 1
-        params, error = select(jnp.isfinite(iterate.error), iterate[:2], state.iterate[:2])
-        kept = iterate._replace(params=params, error=error)
-        return State(kept, steps, _code(objective, solver, iterate, steps))
+        kept = select(xp.isfinite(iterate.error), iterate[:2], state.iterate[:2])
+        return State(Iterate(*kept, *iterate[2:]), steps, _code(objective, solver, iterate, steps))
 
-    state = jax.lax.while_loop(running, step, state)
-    params, error = state.iterate[:2]
-    if (promised := solver.shortfall(objective, params, error)) is None:
+    state = until_done(running, step, state)
+    at_rest = state.code == int(Code.CONVERGED)
+    if xp is np and not at_rest.any():
         return state
-    short = promised > jnp.maximum(1e3 * solver.tol, 1e-6) * jnp.abs(error) + 1e3 * rounding(
-        objective, error
-    )
-    stalled = (state.code == int(Code.CONVERGED)) & short
-    return state._replace(code=jnp.where(stalled, int(Code.STALLED), state.code))
+    params, error = state.iterate[:2]
+    share = xp.maximum(defaults.STALL_MARGIN * solver.tol, defaults.STATIONARY)
+    small = share * abs(error) + defaults.STALL_MARGIN * objective.rounding(error)
+    stalled = at_rest & (solver.shortfall(objective, params) > small)
+    return state._replace(code=xp.where(stalled, int(Code.STALLED), state.code))
 
 
-_begin = jax.jit(begin)
-begin_shape = _begin.eval_shape
-
-
-@jax.jit
-def advance_all(objective: Objective, solver: Solver, states: State, count: Array) -> State:
-    """`advance` for a batch of states, after `begin` for those that are new."""
+def advance_batch(objective: Objective, solver: Solver, states: State, count: Array) -> State:
+    """`advance` under `vmap`, after `begin` for new states, so that one program does it all."""
 
     def run(state: State) -> State:
-        fresh = _begin(objective, solver, state.iterate.params)
+        fresh = begin(objective, solver, state.iterate.params)._replace(steps=state.steps)
         return advance(objective, solver, select(state.code == int(Code.NEW), fresh, state), count)
 
     if len(states.code) == 1:
@@ -96,8 +93,12 @@ def advance_all(objective: Objective, solver: Solver, states: State, count: Arra
 
 
 def _code(objective: Objective, solver: Solver, iterate: Iterate, steps: Array) -> Array:
-    small = solver.tol * jnp.abs(iterate.error) + rounding(objective, iterate.error)
-    code = jnp.where(steps >= solver.max_steps, int(Code.MAX_STEPS), int(Code.RUNNING))
-    code = jnp.where(iterate.gain <= small, int(Code.CONVERGED), code)
-    broken = ~jnp.isfinite(iterate.error) | jnp.isnan(iterate.gain)
-    return jnp.where(broken, int(Code.NON_FINITE), code).astype(jnp.int32)
+    xp, error = namespace(iterate.error), iterate.error
+    small = solver.tol * abs(error) + objective.rounding(error)
+    code = xp.where(
+        iterate.gain <= small,
+        int(Code.CONVERGED),
+        (steps >= solver.max_steps) * int(Code.MAX_STEPS),
+    )
+    sound = xp.isfinite(error) & ~xp.isnan(iterate.gain)
+    return xp.where(sound, code, int(Code.NON_FINITE)).astype(np.int32)

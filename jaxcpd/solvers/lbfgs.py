@@ -6,13 +6,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxcpd.algebra.arrays import Array, Tree
-from jaxcpd.algebra.node import static
-from jaxcpd.algebra.trees import difference, inner, moved, scaled, select, value_and_gradient
+from jaxcpd import defaults
 from jaxcpd.data.checks import whole
-from jaxcpd.model.objective import Objective
-from jaxcpd.solvers.base import Iterate, Solver, constraint_objection, rounding
-from jaxcpd.solvers.curvature import Curvature, learned_stiffness, promised_gain
+from jaxcpd.linalg.arrays import Array, Tree
+from jaxcpd.linalg.node import static
+from jaxcpd.linalg.trees import difference, inner, moved, scaled, select, value_and_gradient
+from jaxcpd.objective.objective import Objective
+from jaxcpd.solvers.base import Iterate, Solver, constraint_objection
+from jaxcpd.solvers.curvature import Curvature, learned_stiffness
 
 
 class _Memory(NamedTuple):
@@ -46,8 +47,8 @@ class LBFGS(Solver):
 
     def step(self, objective: Objective, iterate: Iterate) -> Iterate:
         params, error, _, memory = iterate
-        blocks = Curvature(objective, params, 1e-3 * jnp.minimum(abs(error) / objective.energy, 1))
-        inverse = blocks.inverse()
+        misfit = jnp.minimum(abs(error) / objective.energy, 1)
+        inverse = Curvature(objective, params, defaults.LBFGS_DAMPING * misfit).inverse()
 
         def precondition(gradient: Tree) -> Tree:
             learned = jax.tree.map(jnp.divide, gradient["learned"], memory.stiffness)
@@ -55,14 +56,17 @@ class LBFGS(Solver):
 
         direction = scaled(-1, _apply_memory(memory, precondition))
         slope = inner(memory.gradient, direction)
-        noise = rounding(objective, error)
+        noise = objective.rounding(error)
 
         def too_long(length: Array) -> Array:
             trial = objective.error(moved(params, length, direction))
-            return (length > 1e-12) & ~(trial <= error + 1e-4 * length * slope + noise)
+            enough = error + defaults.ARMIJO * length * slope + noise
+            return (length > defaults.SHORTEST_STEP) & ~(trial <= enough)
 
-        length = jax.lax.while_loop(too_long, lambda length: 0.3 * length, jnp.ones_like(error))
-        found = length > 1e-12
+        length = jax.lax.while_loop(
+            too_long, lambda x: defaults.BACKTRACK * x, jnp.ones_like(error)
+        )
+        found = length > defaults.SHORTEST_STEP
         trial = select(found, moved(params, length, direction), params)
         trial_error, gradient = value_and_gradient(objective.error, trial)
         # With no step to be found and no memory to blame, the point is a kink of the loss.
@@ -70,9 +74,6 @@ class LBFGS(Solver):
         gain = jnp.where(stuck, 0 * slope, jnp.maximum(-slope, error - trial_error))
         memory = _remember(memory, difference(trial, params), gradient)
         return Iterate(trial, trial_error, gain, memory._replace(weights=found * memory.weights))
-
-    def shortfall(self, objective: Objective, params: Tree, error: Array) -> Array:
-        return promised_gain(objective, params, error)
 
     def objection(self, objective: Objective) -> str | None:
         return constraint_objection(objective)

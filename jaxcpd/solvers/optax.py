@@ -5,15 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxcpd.algebra.arrays import Array, Tree
-from jaxcpd.algebra.node import static
-from jaxcpd.algebra.trees import moved, scaled, select, value_and_gradient
-from jaxcpd.model.objective import Objective
+from jaxcpd import defaults
+from jaxcpd.linalg.arrays import Array, Tree
+from jaxcpd.linalg.node import static
+from jaxcpd.linalg.trees import moved, scaled, select, value_and_gradient
+from jaxcpd.objective.objective import Objective
 from jaxcpd.solvers.base import Iterate, Solver, constraint_objection
-from jaxcpd.solvers.curvature import promised_gain
-
-_MEMORY = 0.7
-"""A large step is forgotten at this rate, so that one chance small step does not end a fit."""
 
 
 class Optax(Solver):
@@ -57,13 +54,10 @@ class Optax(Solver):
         )
         params = objective.feasible(moved(params, 1, change))
         new_error, gradient = value_and_gradient(objective.error, params)
-        pace = jnp.maximum(jnp.abs(error - new_error), _MEMORY * pace)
+        pace = jnp.maximum(jnp.abs(error - new_error), defaults.OPTAX_MEMORY * pace)
         best, least = select(new_error < iterate.error, (params, new_error), iterate[:2])
         gain = jnp.where(jnp.isfinite(new_error), pace, jnp.nan)
         return Iterate(best, least, gain, (params, new_error, gradient, pace, _without_keys(state)))
-
-    def shortfall(self, objective: Objective, params: Tree, error: Array) -> Array:
-        return promised_gain(objective, params, error)
 
     def objection(self, objective: Objective) -> str | None:
         """Projection is sound only entry by entry, since an optimiser scales entries unequally."""

@@ -1,139 +1,168 @@
-"""One sweep of alternating least squares over all modes."""
+"""One sweep of alternating least squares over all modes.
 
-import functools
-from collections.abc import Collection
-from typing import Literal
+Every fit by ALS runs this: of cores or full data, on NumPy or compiled, on one device or on each
+node of a network, and the rough fits that give starts and noise levels.
+"""
+
+from collections.abc import Callable, Collection
 
 import jax
 import jax.numpy as jnp
 
-from jaxcpd.algebra.arrays import Array, Tree, column_norms
-from jaxcpd.algebra.cp import CP
-from jaxcpd.algebra.products import times_gram
-from jaxcpd.algebra.solves import Quadratic, diagonal, invert
-from jaxcpd.algebra.trees import difference, moved, select, value_and_gradient
-from jaxcpd.model.mode import Mode
-from jaxcpd.model.objective import Objective
-from jaxcpd.model.term import Term
-from jaxcpd.solvers.base import rounding
+from jaxcpd import defaults
+from jaxcpd.couplings.block import Params
+from jaxcpd.linalg.arrays import Array, Tree, namespace
+from jaxcpd.linalg.cp import CP
+from jaxcpd.linalg.loops import until_done
+from jaxcpd.linalg.products import Memo
+from jaxcpd.linalg.solves import Quadratic
+from jaxcpd.linalg.trees import difference, moved, scaled, select, value_and_gradient
+from jaxcpd.objective.mode import Mode
+from jaxcpd.objective.objective import Models, Objective
+from jaxcpd.objective.term import Term, Update
 from jaxcpd.solvers.curvature import learned_stiffness
-
-Update = Literal["exact", "blue", "average"]
 
 
 def sweep(objective: Objective, params: Tree, update: Update, held: Collection[str] = ()) -> Tree:
     """Update the weights that no private factor can stand in for, then each mode not `held`."""
-    terms_exact = all(term.form.is_quadratic for term in objective.terms)
-    new = _update_weights(objective, params)
-    params = new if terms_exact and not objective.penalties else _shortened(objective, params, new)
+    memo = Memo()
+    if objective.needs_weights:
+        new = params | {"weights": params["weights"] | best_weights(objective, params)[0]}
+        params = new if weights_descend(objective) else _towards(objective, params, new)
+    params, models = params | {"modes": dict(params["modes"])}, objective.local(params)
     for mode in objective.modes:
         if mode.name not in held:
-            params = _update_mode(objective, params, mode, update)
-    if jax.tree.leaves(params["learned"]):
-        slope = value_and_gradient(objective.cost, params)[1]["learned"]
-        step = jax.tree.map(jnp.divide, slope, learned_stiffness(objective, params))
-        params = _shortened(
-            objective, params, params | {"learned": moved(params["learned"], -0.5, step)}
-        )
+            own = _update_mode(objective, params, models, mode, update, memo)
+            params["modes"][mode.name] = own
+            _set_factors(objective, models, mode, own)
+    if params["learned"]:
+        new = params | {"learned": moved(params["learned"], 1, learned_step(objective, params)[0])}
+        params = _towards(objective, params, new, objective.cost)
     return params
 
 
-def _update_mode(objective: Objective, params: Tree, mode: Mode, update: Update) -> Tree:
-    def with_mode(own: Tree) -> Tree:
-        return params | {"modes": params["modes"] | {mode.name: own}}
+def _update_mode(
+    objective: Objective, params: Tree, models: Models, mode: Mode, update: Update, memo: Memo
+) -> Params:
+    old, quadratics = params["modes"][mode.name], offers(objective, models, mode, update, memo)
+    if mode.name in objective.exact_modes:
+        return mode.update(old, quadratics)
+    penalty = penalty_on(objective, params, mode)
+    # A coupling's own update answers for its own penalty.
+    handled = penalty is None or (
+        mode.coupling.overrides("update") and not mode.constraints and not objective.penalties
+    )
+    new = mode.update(old, quadratics, None if handled else penalty)
+    before, batch = mode.factors(old), len(objective.batch(params))
 
-    def penalty(own: Tree) -> Array:
-        return sum(objective.penalty_values(with_mode(own)).values())
+    def loss(own: Params) -> Array:
+        """The part of the loss that the mode's parameters change, less a constant."""
+        total, after = mode.cost(own) + (penalty(own) if penalty else 0), mode.factors(own)
+        trial = {n: CP(models[n].weights, list(models[n].factors)) for n in quadratics}
+        _set_factors(objective, trial, mode, own)
+        for name, model in trial.items():
+            term = objective.term(name)
+            if term.is_quadratic_in(mode.name):
+                total += quadratics[name].change(before[name], after[name], batch)
+            else:
+                total += term.total(term.each(Term.error, model))
+        return total
 
-    layout, local, old = mode.layout, objective.local(params), params["modes"][mode.name]
-    averaged = mode.coupling.averages and (len(layout.members) > 1 or layout.stacked)
-    offer = functools.partial(offered, mode=mode.name, update=update if averaged else "exact")
-    quadratics = {name: objective.term(name).each(offer, local[name]) for name in layout.names}
-    handled = mode.coupling.overrides("update") and not mode.constraints
-    penalised = objective.penalties or (mode.coupling.overrides("penalty") and not handled)
-    new = with_mode(mode.update(old, quadratics, penalty if penalised else None))
-    terms = map(objective.term, mode.layout.names)
-    exact = all(term.form.is_quadratic and len(term.axes(mode.name)) == 1 for term in terms)
-    return new if exact and mode.descends and not penalised else _shortened(objective, params, new)
-
-
-def offered(term: Term, model: CP, mode: str, update: Update) -> Quadratic:
-    """What a data set brings to the update of a mode."""
-    parts = [term.quadratic(model, axis) for axis in term.axes(mode)]
-    quadratic, factor = parts[0], model.factors[term.axes(mode)[0]]
-    if len(parts) > 1:
-        # A repeated factor moves all its axes at once. Multiplying the curvature by their number
-        # bounds the cross terms.
-        gram = len(parts) * sum(part.gram for part in parts)
-        descent = sum(part.descent(factor) for part in parts)
-        quadratic = Quadratic(gram, descent + times_gram(factor, gram))
-    return quadratic if update == "exact" else _separate(term, quadratic, factor, update)
+    return _shortened(objective, loss, mode.constraints.feasible, old, new, objective.batch(params))
 
 
-def _update_weights(objective: Objective, params: Tree) -> Tree:
-    local, weights = objective.local(params), dict(params["weights"])
+def weights_descend(objective: Objective) -> bool:
+    terms = map(objective.term, objective.needs_weights)
+    return not objective.penalties and all(term.form.is_quadratic for term in terms)
+
+
+def penalty_on(objective: Objective, params: Tree, mode: Mode) -> Callable[[Params], Array] | None:
+    """The users' penalties as a function of one mode's parameters, if they depend on those."""
+    if objective.closed_form or not (objective.penalties or mode.coupling.overrides("penalty")):
+        return None
+    modes = dict(params["modes"])
+    return lambda own: sum(
+        objective.penalty_values(params | {"modes": modes | {mode.name: own}}).values()
+    )
+
+
+def _set_factors(objective: Objective, models: Models, mode: Mode, own: Params) -> None:
+    for name, factor in mode.factors(own).items():
+        for axis in objective.term(name).axes(mode.name):
+            models[name].factors[axis] = factor
+
+
+def offers(
+    objective: Objective, models: Models, mode: Mode, update: Update, memo: Memo
+) -> dict[str, Quadratic]:
+    """What each data set brings to the update of a mode."""
+    layout = mode.layout
+    if not (mode.coupling.averages and (len(layout.members) > 1 or layout.stacked)):
+        update = "exact"
+    return {n: objective.term(n).offer(models[n], mode.name, update, memo) for n in layout.names}
+
+
+def best_weights(objective: Objective, params: Tree) -> tuple[Params, dict[str, Quadratic]]:
+    """Better weights for the data sets that need them, and the quadratics that they come from."""
+    local, old = objective.local(params), params["weights"]
     parts = {
-        term.name: term.each(Term.weight_quadratic, local[term.name])
-        for term in objective.terms
-        if objective.tied or not objective.free_axes(term)
+        name: objective.term(name).each(Term.weight_quadratic, local[name])
+        for name in objective.needs_weights
     }
     grams = objective.by_weights({name: part.gram for name, part in parts.items()}, 2)
     targets = objective.by_weights({name: part.target for name, part in parts.items()}, 1)
-    positive = {objective.weight_of(t)[0] for t in objective.terms if objective.is_positive(t)}
-    for key in grams:
-        solve = jnp.vectorize(
-            _nonnegative if key in positive else _signed, signature="(r,r),(k,r),(r)->(r)"
-        )
-        weights[key] = solve(grams[key], targets[key], weights[key])
-    return params | {"weights": weights}
+    if objective.penalties:
+        slopes = value_and_gradient(objective.cost, params)[1]["weights"]
+        targets = {key: target - slopes[key][..., None, :] / 2 for key, target in targets.items()}
+    quadratics, new = {key: Quadratic(grams[key], targets[key]) for key in grams}, {}
+    for key, quadratic in quadratics.items():
+        row = old[key][..., None, :]
+        if key in objective.positive_weights:
+            row = quadratic.bounded_minimiser(row, defaults.WEIGHT_FALL * row)
+        else:
+            row = quadratic.minimiser(row)
+        new[key] = row[..., 0, :]
+    return new, quadratics
 
 
-def _signed(gram: Array, target: Array, weights: Array) -> Array:
-    return Quadratic(gram, target).minimiser(weights[None])[0]
+def learned_step(objective: Objective, params: Tree) -> tuple[Tree, Tree]:
+    """A scaled gradient step on what penalties learn, and minus half the gradient."""
+    descent = scaled(-0.5, value_and_gradient(objective.cost, params)[1]["learned"])
+    return jax.tree.map(jnp.divide, descent, learned_stiffness(objective, params)), descent
 
 
-def _nonnegative(gram: Array, target: Array, weights: Array) -> Array:
-    """Coordinate descent. A weight may fall a thousandfold at once, so it never sticks at zero."""
-
-    def improve(count: Array, new: Array) -> Array:
-        k = count % len(weights)
-        best = new[k] + (target[0, k] - new @ gram[:, k]) / jnp.where(gram[k, k] > 0, gram[k, k], 1)
-        return new.at[k].set(jnp.maximum(best, 1e-3 * weights[k]))
-
-    return jax.lax.fori_loop(0, 10 * len(weights), improve, weights)
+def _towards(
+    objective: Objective, old: Tree, new: Tree, loss: Callable[[Tree], Array] | None = None
+) -> Tree:
+    loss = loss or objective.error
+    return _shortened(objective, loss, objective.feasible, old, new, objective.batch(old))
 
 
-def _separate(term: Term, quadratic: Quadratic, factor: Array, update: Update) -> Quadratic:
-    """A round quadratic about a data set's own solution. A sum of them is least at the average."""
-    gram = quadratic.gram
-    if update == "blue":
-        spread = (diagonal(invert(gram)) / column_norms(factor) ** 2).sum(axis=-1)
-    else:
-        spread = 1 / term.precision
-    informed = diagonal(gram).sum(axis=-1) > 0
-    weight = jnp.where(informed, 1 / jnp.where(informed, spread, 1), 0)
-    gram = weight[..., None, None] * jnp.eye(factor.shape[1], dtype=gram.dtype)
-    return Quadratic(gram, times_gram(quadratic.minimiser(factor), gram))
-
-
-def _shortened(objective: Objective, old: Tree, new: Tree) -> Tree:
-    """Halve a step until it does not raise the loss, or give it up.
+def _shortened(
+    objective: Objective,
+    loss: Callable[[Tree], Array],
+    feasible: Callable[[Tree], Tree],
+    old: Tree,
+    new: Tree,
+    batch: tuple[int, ...],
+) -> Tree:
+    """Halve a step until it does not raise a loss, or give it up.
 
     The first round only measures the old loss, so that the loss is compiled once.
     """
+    xp = namespace(*jax.tree.leaves(new))
 
     def attempt(state: tuple) -> tuple:
         length, limit, _, _ = state
-        between = objective.feasible(moved(old, length, difference(new, old)))
+        between = feasible(moved(old, length, difference(new, old)))
         trial = select(length == 0, old, select(length == 1, new, between))
-        error = objective.error(trial)
-        limit = jnp.where(length == 0, error + rounding(objective, error), limit)
+        error = loss(trial)
+        limit = xp.where(length == 0, error + objective.rounding(error), limit)
         good = (length > 0) & (error <= limit)
-        return jnp.where(length == 0, 1, length / 2), limit, good, select(good, trial, old)
+        return xp.where(length == 0, 1, length / 2), limit, good, select(good, trial, old)
 
-    zero = jnp.zeros((), next(iter(old["weights"].values())).real.dtype)
-    return jax.lax.while_loop(
-        lambda state: ~state[2] & ((state[0] == 0) | (state[0] > 1e-4)),
-        attempt,
-        (zero, zero, False, old),
-    )[-1]
+    def running(state: tuple) -> Array:
+        return ~state[2] & ((state[0] == 0) | (state[0] > defaults.SHORTEST_UPDATE))
+
+    zero = xp.zeros(batch, jax.tree.leaves(new)[0].real.dtype)
+    return until_done(running, attempt, (zero, zero, zero > 0, old))[-1]

@@ -1,1 +1,0 @@
-"""Array kernels. Most run on NumPy and JAX arrays alike."""

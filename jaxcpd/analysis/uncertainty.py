@@ -1,0 +1,96 @@
+"""Standard errors of a result, and the least that any fit can have."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxcpd.analysis import errors, residuals
+from jaxcpd.analysis.as_fitted import as_fitted
+from jaxcpd.data.checks import known, listed
+from jaxcpd.data.dataset import Data
+from jaxcpd.data.gather import gather
+from jaxcpd.data.stored import in_memory
+from jaxcpd.linalg.cp import CP, normalise, parameters
+from jaxcpd.results.record import Record
+
+
+def standard_errors(result: Record, data: Any) -> dict[str, CP]:
+    if result.obstacle is not None:
+        raise ValueError(f"There are no standard errors, because {result.obstacle}.")
+    sets = as_fitted(result, data)
+    if absent := [name for name in result if name not in sets]:
+        raise ValueError(f"Standard errors need all of the data, and {listed(absent)} is absent.")
+    precisions = {name: result.weight[name] / result.sigma[name] ** 2 for name in result}
+    noise, masks, loss = {}, {}, 0.0
+    for name, own in sets.items():
+        squares, counts = residuals.profile(own.values, result[name], 0)
+        masks[name] = (
+            _mask(own) if counts.sum() < math.prod(own.values.shape) * (1 - 1e-15) else None
+        )
+        noise[name] = _noise(result, name, float(squares.sum()), int(counts.sum()))
+        loss += precisions[name] * squares.sum()
+    if abs(loss - result.loss) > 1e-3 * result.loss + 1e-6 * sum(
+        math.prod(d.values.shape) for d in sets.values()
+    ):
+        raise ValueError(
+            "There are no standard errors, because this is not the data that was fitted."
+        )
+    return errors.standard_errors(
+        result.models, result.modes, result.columns, masks, precisions, noise
+    )
+
+
+def _noise(result: Record, name: str, squares: float, entries: int) -> float:
+    """The sigma of the fit, unless the residuals contradict it."""
+    weights, factors = result[name]
+    lengths = {
+        mode: len(factor) / sum(mode in own for own in result.modes.values())
+        for mode, factor in zip(result.modes[name], factors)
+    }
+    free = entries - parameters(list(lengths.values()), len(weights))
+    if free < 8:
+        return result.sigma[name]
+    seen = math.sqrt(squares / free)
+    return (
+        result.sigma[name] if abs(seen / result.sigma[name] - 1) < 4 / math.sqrt(2 * free) else seen
+    )
+
+
+def _mask(data: Data) -> np.ndarray:
+    return ~np.isnan(np.asarray(in_memory(data.values)))
+
+
+def cramer_rao(data: Any, models: Mapping[str, CP]) -> dict[str, CP]:
+    """The least standard errors that an unbiased fit can have, at known, exactly coupled models.
+
+    `data` gives the modes, the sigmas and the gaps. The errors are those of the weights and of
+    unit-norm columns.
+    """
+    sets = gather(data)
+    known(models, sets, "models", "data set")
+    units, first = {}, dict[str, np.ndarray]()
+    for name, own in sets.items():
+        if own.sigma is None or name not in models:
+            raise ValueError(f"cramer_rao needs a sigma and a model for data set {name!r}.")
+        if own.values.dtype.kind == "c" or any(map(np.iscomplexobj, models[name][1])):
+            raise TypeError("cramer_rao is worked out only for real data.")
+        weights, factors = normalise(
+            CP(np.asarray(models[name][0], float), [np.asarray(f, float) for f in models[name][1]])
+        )
+        if tuple(map(len, factors)) != tuple(own.values.shape):
+            raise ValueError(f"The model of {name!r} does not have the shape of its data.")
+        for mode, factor in zip(own.modes, factors):
+            if factor.shape != first.setdefault(mode, factor).shape or not np.allclose(
+                factor, first[mode]
+            ):
+                raise ValueError(f"The models must have the same factor in mode {mode!r}.")
+        units[name] = CP(weights, factors)
+    modes = {name: own.modes for name, own in sets.items()}
+    columns = {m: {n: range(f.shape[1]) for n in sets if m in modes[n]} for m, f in first.items()}
+    masks = {name: None if (mask := _mask(own)).all() else mask for name, own in sets.items()}
+    noise = {name: float(own.sigma or 0) for name, own in sets.items()}
+    return errors.standard_errors(
+        units, modes, columns, masks, {n: s**-2 for n, s in noise.items()}, noise
+    )

@@ -1,0 +1,103 @@
+"""From the winning start to a `Result`."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxcpd import defaults
+from jaxcpd.api.result import Result
+from jaxcpd.compression.refine import full_loss
+from jaxcpd.constraints.nonnegative import NonNegative
+from jaxcpd.linalg.arrays import Tree, on_host
+from jaxcpd.multistart.plan import Outcome
+from jaxcpd.objective.degeneracy import excess
+from jaxcpd.objective.objective import Objective
+from jaxcpd.objective.unseen import Unseen, find_unseen
+from jaxcpd.problem.problem import Problem
+from jaxcpd.results import notes
+from jaxcpd.results.canonical import Solution, canonical, component_numbers
+from jaxcpd.results.record import restricted
+from jaxcpd.results.start_table import StartTable
+from jaxcpd.solvers.driver import Code
+
+
+def finalise(problem: Problem, best: Outcome, starts: Outcome, settings: dict[str, Any]) -> Result:
+    objective, (params, _, _, code), executor = best.objective, best.leader, problem.executor
+    loss, errors = full_loss(
+        objective, problem.whole() if problem.forms else None, params, executor
+    )
+    unseen = find_unseen(objective)
+    params = _without(objective, params, unseen)
+    solution = _marked(objective, canonical(objective, params, problem.listed, executor), unseen)
+    sizes = executor.total(excess(objective, params))
+    cancelling = [term.name for term in objective.terms if sizes[term.name] > defaults.DEGENERATE]
+    converged, table = code == Code.CONVERGED, StartTable.of(starts.objective, starts.starts)
+    held = {name: model for name, model in solution.models.items() if executor.holds(name)}
+    obstacle = notes.obstacle(objective, params, converged, bool(cancelling), table.unique)
+    result = Result(
+        models={term.name: solution.models[term.name] for term in objective.terms},
+        latents=solution.latents,
+        tied_weights=solution.tied,
+        loss=loss,
+        explained={term.name: 1 - errors[term.name] for term in objective.terms},
+        sigma={term.name: float(term.sigma) for term in objective.terms},
+        parameters=on_host(params["learned"]),
+        components={
+            n: list(own) for n, own in component_numbers(objective, problem.listed).items()
+        },
+        modes={term.name: term.modes for term in objective.terms},
+        labels=dict(problem.labels),
+        couplings={
+            m.name: m.coupling.describe() for m in objective.modes if len(m.layout.members) > 1
+        },
+        columns={mode.name: mode.columns() for mode in objective.modes},
+        weight={term.name: float(term.weight) for term in objective.terms},
+        nonnegative=tuple(
+            m.name
+            for m in objective.modes
+            if any(isinstance(c, NonNegative) for c in m.constraints.rough)
+        ),
+        obstacle=obstacle if executor.holds_all else "they need all data sets in one process",
+        converged=converged,
+        degenerate=bool(cancelling),
+        starts=table,
+        notes=(
+            *notes.on_convergence(code, cancelling),
+            *notes.on_rotation(objective),
+            *notes.on_gaps(objective, unseen, problem.labels),
+            *notes.on_dead(objective, held),
+            *(note for mode in objective.modes for note in mode.coupling.notes(mode.layout)),
+        ),
+        settings=settings,
+    )
+    return result if executor.holds_all else restricted(result, held)
+
+
+def _without(objective: Objective, params: Tree, unseen: Unseen) -> Tree:
+    """Zero what is left of the start in undetermined entries, so that it sways no norm or sign."""
+    if not unseen:
+        return params
+    local = on_host(objective.local(params))
+    for (name, mode), entries in unseen.items():
+        if objective.mode(mode).coupling.rowwise and not objective.mode(mode).keeps_scale(name):
+            for axis in objective.term(name).axes(mode):
+                local[name].factors[axis] = np.where(entries, 0, local[name].factors[axis])
+    modes = {
+        mode.name: mode.coupling.params(mode.layout, objective.factors_in(mode, local))
+        for mode in objective.modes
+        if mode.coupling.rowwise
+    }
+    return params | {"modes": params["modes"] | modes}
+
+
+def _marked(objective: Objective, solution: Solution, unseen: Unseen) -> Solution:
+    """NaN in the entries that no data determines."""
+    for (name, mode), entries in unseen.items():
+        factors = solution.models[name].factors
+        for axis in objective.term(name).axes(mode):
+            factors[axis] = np.where(entries, np.nan, factors[axis])
+        if mode in solution.latents and objective.mode(mode).coupling.aligns(name):
+            own = list(objective.mode(mode).columns()[name])
+            latent = solution.latents[mode] = solution.latents[mode].copy()
+            latent[:, own] = np.where(entries, np.nan, latent[:, own])
+    return solution

@@ -1,0 +1,100 @@
+"""A start that the user gives."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcpd.api.result import Result
+from jaxcpd.data.align import positions
+from jaxcpd.data.checks import known, listed
+from jaxcpd.linalg.arrays import Tree, double, on_host, unit
+from jaxcpd.linalg.cp import CP
+from jaxcpd.multistart.algebraic import AlgebraicStarts
+from jaxcpd.multistart.matching import matched_to_penalties
+from jaxcpd.objective.objective import Models, Objective
+from jaxcpd.problem.problem import Problem
+
+
+def given_models(problem: Problem, init: Any) -> Models:
+    """Checked models of unit-norm data, at full size."""
+    objective, dtype = problem.objective, double(problem.dtype)
+    names = [term.name for term in objective.terms]
+    models = {names[0]: init} if isinstance(init, CP) else dict(init)
+    if isinstance(init, Result):
+        models = {name: _relabelled(problem, init, name) for name in init}
+    known(models, names, "init", "data set")
+    if absent := [name for name in names if name not in models]:
+        raise ValueError(f"init has no model for {listed(absent)}. Give one for every data set.")
+    checked = {}
+    for term in objective.terms:
+        lengths = [objective.mode(mode).layout.member(term.name).length for mode in term.modes]
+        weights, factors = _checked(
+            term.name, models[term.name], lengths, objective.rank(term), dtype
+        )
+        checked[term.name] = _revived(CP(weights / float(term.form.scale), factors))
+    return checked
+
+
+def given_params(objective: Objective, models: Models, init: Any, dtype: np.dtype) -> Tree:
+    """Parameters for the models, whose components may be in different orders."""
+    local = AlgebraicStarts(objective, dtype).matched(objective.lowered(models))
+    learned = init.parameters if isinstance(init, Result) else {}
+    params = objective.encode(local if learned else matched_to_penalties(objective, local))
+    for key, values in learned.items():
+        old, new = _leaves(values), _leaves(params["learned"].get(key))
+        if new and jax.tree.map(np.shape, old) == jax.tree.map(np.shape, new):
+            shape = jax.tree.structure(params["learned"][key])
+            params["learned"][key] = jax.tree.unflatten(shape, [old[place] for place in new])
+    return on_host(params)
+
+
+def _leaves(tree: Tree) -> dict[str, Any]:
+    """By place, whatever the types of the nodes: a loaded result has a dict for a named tuple."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="\0"): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def _relabelled(problem: Problem, result: Result, name: str) -> CP:
+    """A result's model with its rows in the order of the problem's labels; new ones are zero."""
+    weights, factors = result[name].weights, list(result[name].factors)
+    for axis, mode in enumerate(result.modes[name]):
+        old, new = (labels.get((name, mode)) for labels in (result.labels, problem.labels))
+        if old is None or new is None or np.array_equal(old, new):
+            continue
+        if ((rows := positions(new, old)) >= 0).any():
+            factors[axis] = np.pad(factors[axis], ((0, 1), (0, 0)))[rows]
+    return CP(weights, factors)
+
+
+def _checked(name: str, model: Any, lengths: list[int], rank: int, dtype: np.dtype) -> CP:
+    what = f"The starting model of data set {name!r}"
+    if not isinstance(model, tuple | list) and not hasattr(model, "factors"):
+        raise TypeError(f"{what} must be a pair (weights, factors).")
+    weights, factors = model
+    arrays = [np.asarray(x) for x in (np.ones(rank) if weights is None else weights, *factors)]
+    shapes = [(rank,), *((length, rank) for length in lengths)]
+    if [array.shape for array in arrays] != shapes:
+        raise ValueError(
+            f"{what} must have weights and factors of shapes {shapes}, not "
+            f"{[array.shape for array in arrays]}."
+        )
+    if dtype.kind != "c" and any(map(np.iscomplexobj, arrays)):
+        raise TypeError(f"{what} is complex, and the data is real.")
+    if any(np.isinf(array).any() for array in arrays):
+        raise ValueError(f"{what} must be finite.")
+    weights, *factors = (np.nan_to_num(array).astype(dtype) for array in arrays)
+    return CP(weights, factors)
+
+
+def _revived(model: CP) -> CP:
+    """No solver can move a component of zero, so it becomes a small random one."""
+    rng = np.random.default_rng(0)
+    alive = np.all([model.weights != 0, *(factor.any(axis=0) for factor in model.factors)], axis=0)
+    factors = [
+        np.where(alive, f, unit(np.where(f.any(axis=0), f, rng.random(f.shape))))
+        for f in model.factors
+    ]
+    return CP(np.where(alive, model.weights, 0.01), factors)

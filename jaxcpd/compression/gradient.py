@@ -1,0 +1,131 @@
+"""Bases that follow the full data's gradient, for refinement."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcpd import defaults
+from jaxcpd.compression.joint import Group, Pool, Slot
+from jaxcpd.forms.projection import Projection
+from jaxcpd.linalg.arrays import hermitian, nothing, squared
+from jaxcpd.linalg.cp import CP, absorb
+from jaxcpd.linalg.products import gram, mttkrp
+from jaxcpd.linalg.subspaces import leading, lower, orthonormal, outside, probe, whitened
+from jaxcpd.multistart.executor import Executor
+
+
+class _Slope(NamedTuple):
+    """A pool's subspace, the data's pull on it, and its curvature."""
+
+    span: np.ndarray
+    pull: np.ndarray
+    curvature: np.ndarray
+
+
+class Gradient:
+    """The full data's gradient at some models, and the next bases. This reads no data.
+
+    Models are at full size, for data of unit norm.
+
+    Attributes:
+        gain: About how much loss the present bases keep the models from shedding.
+        slight: Whether the bases need only a slight tilt, and have room for the models.
+    """
+
+    def __init__(
+        self,
+        groups: Sequence[Group],
+        projections: Mapping[str, Projection],
+        precisions: Mapping[str, float],
+        models: Mapping[str, CP],
+        executor: Executor,
+    ) -> None:
+        self._present = {g: projections[g.slots[0][0]].bases[g.slots[0][1]] for g in groups}
+        self._slopes: dict[Pool, _Slope] = {}
+        self._steps: dict[Pool, np.ndarray] = {}
+        gain = turn = 0.0
+        for group, present in self._present.items():
+            for pool in group.pools if group.needed else ():
+                span = group.executor.agreed(pool.span(models))
+                pull, curvature, missed = group.executor.total(
+                    _slope(pool, span, projections, precisions, models)
+                )
+                self._slopes[pool] = _Slope(span, pull, curvature)
+                if present is None:
+                    continue
+                root = whitened(np.eye(len(curvature)), curvature)
+                # The squared norm of any part of this is the loss that a step along it would shed.
+                gradient = outside(present, pull) @ root
+                self._steps[pool] = gradient @ hermitian(root)
+                if group.executor.leads:
+                    gain += missed + squared(gradient).sum()
+                    turn += squared(np.minimum(abs(self._steps[pool]), 1)).sum()
+        self.gain, turn = map(float, executor.total((gain, turn)))
+        self.slight = turn < defaults.SLIGHT_TILT and all(
+            basis is None
+            or (len(group.pools) == 1 and 0 <= basis.shape[1] - rank < rank + defaults.SPARE)
+            for group, basis in self._present.items()
+            for rank in [group.pools[0].rank]
+        )
+
+    def tilted(self) -> dict[Slot, np.ndarray | None]:
+        """Bases of the present sizes, about where a Gauss-Newton step takes the models."""
+        bases: dict[Slot, np.ndarray | None] = {}
+        for group, basis in self._present.items():
+            if basis is not None and group.needed:
+                span, step = self._slopes[group.pools[0]].span, self._steps[group.pools[0]]
+                spare = leading([step], basis.shape[1] - span.shape[1])[0]
+                basis = group.executor.agreed(orthonormal(span + step, spare))
+            bases.update(dict.fromkeys(group.slots, basis))
+        return bases
+
+    def widened(self, earlier: Mapping[str, CP] | None) -> dict[Slot, np.ndarray | None]:
+        """Bases that span the models, the gradient, and most of the move from `earlier` models.
+
+        The move plays the part that the last direction plays in conjugate gradients. The sizes
+        depend on ranks alone.
+        """
+        bases: dict[Slot, np.ndarray | None] = {}
+        for group in self._present:
+            size = sum(2 * pool.rank + min(pool.rank, defaults.SPARE) for pool in group.pools)
+            basis = None
+            if size < group.length and not group.needed:
+                basis = nothing((group.length, size))
+            elif size < group.length:
+                columns = (c for pool in group.pools for c in self._columns(pool, earlier))
+                basis = group.executor.agreed(orthonormal(*columns))
+            bases.update(dict.fromkeys(group.slots, basis))
+        return bases
+
+    def _columns(self, pool: Pool, earlier: Mapping[str, CP] | None) -> list[np.ndarray]:
+        span, pull, curvature = self._slopes[pool]
+        gradient, spare = whitened(pull, curvature), min(pool.rank, defaults.SPARE)
+        if earlier is None:
+            return [span, gradient, probe(len(span), spare)]
+        move = outside(orthonormal(span, gradient), pool.span(earlier))
+        return [span, gradient, leading([move], spare)[0]]
+
+
+def _slope(
+    pool: Pool,
+    span: np.ndarray,
+    projections: Mapping[str, Projection],
+    precisions: Mapping[str, float],
+    models: Mapping[str, CP],
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The data's pull on a pool's subspace, its curvature, and the loss outside its basis."""
+    pulls, curvatures, missed = [0 * span], [np.zeros((span.shape[1],) * 2)], 0.0
+    for name, axis in (slot for slot in pool.slots if projections[slot[0]].sides):
+        projection, factor = projections[name], models[name].factors[axis]
+        factors = absorb(models[name], axis - 1)
+        inside = [lower(basis, f).conj() for basis, f in zip(projection.bases, factors)]
+        target = precisions[name] * mttkrp(projection.sides[axis], inside, axis)
+        grams = precisions[name] * gram(factors, skip=axis)
+        coordinates = lower(span, factor)
+        pulls.append(target @ hermitian(coordinates))
+        curvatures.append(coordinates @ grams @ hermitian(coordinates))
+        if projection.bases[axis] is not None:
+            stray = outside(projection.bases[axis], factor)
+            missed += np.vdot(stray, stray @ grams).real
+    return np.sum(pulls, axis=0), np.sum(curvatures, axis=0), missed

@@ -1,0 +1,103 @@
+"""What a constraint must say about a factor."""
+
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from jaxcpd.linalg.arrays import Array, Tree, squared
+from jaxcpd.linalg.node import Node
+
+
+class Constraint(Node):
+    """A set that a factor must lie in, or a cost on it. Override the methods that apply.
+
+    Factors arrive at full size, as JAX arrays, with columns of any length.
+    """
+
+    stage: ClassVar[int] = 1
+    """Constraints on one factor are applied in this order, so that each keeps the earlier ones."""
+
+    smooth: ClassVar[bool] = False
+    """Whether there is nothing to project onto, so that every solver can handle it."""
+
+    hard: ClassVar[bool] = True
+    """Whether it holds exactly in a result."""
+
+    clips: ClassVar[bool] = False
+    """Whether the set is a box, so that projecting treats each entry by itself."""
+
+    closed_form: ClassVar[bool] = False
+    """Whether it only bounds entries by zero or holds them at `known`, so that HALS serves.
+
+    Its methods take NumPy arrays with batch axes. A subclass must say so again, or it gets ADMM.
+    """
+
+    granularity: ClassVar[Literal["entry", "column", "matrix"]] = "matrix"
+    """The parts of a factor for which `project` can take different stiffnesses."""
+
+    @property
+    def scale(self) -> Literal["free", "unit", "own"]:
+        """Whether columns may have any length, must have length 1, or have one that it sets."""
+        return "free"
+
+    @property
+    def signed(self) -> bool:
+        """Whether the sign of a column matters."""
+        return False
+
+    @property
+    def ordered(self) -> bool:
+        """Whether the order of columns matters."""
+        return False
+
+    @property
+    def mixes_rows(self) -> bool:
+        """Whether one free row could meet it on behalf of a whole column."""
+        return False
+
+    @property
+    def mixes_columns(self) -> bool:
+        """Whether it ties a column to the others."""
+        return False
+
+    def bind(self, shape: tuple[int, int], dtype: np.dtype, what: str) -> "Constraint":
+        """Check that the constraint suits the factor that `what` describes; return it, ready."""
+        if self.signed and dtype.kind == "c":
+            raise TypeError(f"{type(self).__name__} needs real data, but {what} is complex.")
+        return self
+
+    def project(self, factor: Array, stiffness: Array, anchor: Array) -> Array:
+        """The matrix Z that minimises sum(stiffness x |Z - factor|^2) plus the `penalty`.
+
+        `anchor` is the present factor, at which a penalty that is not convex may be linearised.
+        """
+        return factor
+
+    def penalty(self, factor: Array) -> Array:
+        """A term of the loss that `project` accounts for."""
+        return 0.0
+
+    def residuals(self, factor: Array) -> Tree:
+        """Arrays whose sum of squares is added to the loss."""
+        return ()
+
+    def ridge(self) -> Array | None:
+        """The strength of a penalty on the squared weights of the data sets concerned."""
+        return None
+
+    def known(self) -> Array | None:
+        """The factor, if the constraint dictates it."""
+        return None
+
+    def orient(self, factor: Array) -> Array:
+        """The factor with each column multiplied by a number that brings it near the set."""
+        if not self.signed:
+            return factor
+        # A sign that is plainly nearer wins. Otherwise the column's large entries become positive.
+        kept, flipped = (
+            squared(self.project(signed, np.float32(1), signed) - signed).sum(axis=-2)
+            for signed in (factor, -factor)
+        )
+        negative = (factor * squared(factor)).real.sum(axis=-2) < 0
+        flip = (2 * flipped < kept) | (negative & (flipped < 2 * kept))
+        return factor * (1 - 2 * flip[..., None, :]).astype(np.int8)

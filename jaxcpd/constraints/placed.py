@@ -1,0 +1,121 @@
+"""All the constraints of one mode, each placed on a parameter of its coupling."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxcpd.constraints.base import Constraint
+from jaxcpd.couplings.block import Params
+from jaxcpd.linalg.arrays import Array, Tree, namespace
+from jaxcpd.linalg.node import Node, declares, static
+from jaxcpd.linalg.solves import Quadratic
+
+
+class Placed(Node):
+    """A constraint on columns (`None` for all) of one parameter, and whose factors it shapes."""
+
+    constraint: Constraint
+    key: str = static()
+    columns: tuple[int, ...] | None = static()
+    names: tuple[str, ...] = static()
+
+    def each(self, function: Callable[..., Tree], *arrays: Array) -> Tree:
+        """`function(placed, *arrays)`, for each data set if this stands for several."""
+        return function(self, *arrays)
+
+    def measure(self, method: str, params: Params) -> Tree:
+        """What a method of the constraint gives for this part of the parameters."""
+        return self.each(
+            lambda placed, matrix: getattr(placed.constraint, method)(placed.part(matrix)),
+            params[self.key],
+        )
+
+    def apply(self, method: str, params: Params, *others: Params) -> Params:
+        """The parameters with a method applied to this part of them, and of the others."""
+
+        def applied(placed: Placed, matrix: Array, *rest: Array) -> Array:
+            part = getattr(placed.constraint, method)(*map(placed.part, (matrix, *rest)))
+            if self.columns is None:
+                return part
+            sources = np.arange(matrix.shape[-1])
+            sources[list(self.columns)] = matrix.shape[-1] + np.arange(len(self.columns))
+            return namespace(matrix, part).concatenate([matrix, part], axis=-1)[..., sources]
+
+        return params | {self.key: self.each(applied, *(p[self.key] for p in (params, *others)))}
+
+    def part(self, matrix: Array) -> Array:
+        whole = self.columns is None or np.shape(matrix)[-1:] in ((), (1,))
+        return matrix if whole else matrix[..., np.array(self.columns)]
+
+
+class Constraints(Node):
+    placed: tuple[Placed, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.placed)
+
+    def on(self, name: str) -> list[Constraint]:
+        """Those that shape one data set's factor."""
+        return [p.constraint for p in self.placed if name in p.names]
+
+    @property
+    def rough(self) -> list[Constraint]:
+        """Those that need projecting onto."""
+        return [p.constraint for p in self.placed if not p.constraint.smooth]
+
+    @property
+    def entrywise(self) -> bool:
+        """Whether every entry is by itself in the curvature's diagonal and in the projection."""
+        fine = all(constraint.granularity == "entry" for constraint in self.rough)
+        return fine and len(self.rough) == len(self.placed)
+
+    @property
+    def even_axes(self) -> tuple[int, ...]:
+        """The axes along which a stiffness must be constant, if not `entrywise`."""
+        return (-2, -1) if any(c.granularity == "matrix" for c in self.rough) else (-2,)
+
+    @property
+    def closed_form(self) -> bool:
+        return all(declares(placed.constraint, "closed_form") for placed in self.placed)
+
+    def minimiser(self, key: str, quadratic: Quadratic, factor: Array) -> Array:
+        """The update of one parameter, under constraints that have a closed form."""
+        if not self.placed or not self.binds(key):
+            return quadratic.minimiser(factor)
+        free, lower = np.ones(factor.shape[-1], bool), np.full(factor.shape[-1], -np.inf)
+        for placed in (p for p in self.placed if p.key == key):
+            columns = slice(None) if placed.columns is None else list(placed.columns)
+            if placed.constraint.known() is None:
+                lower[columns] = 0
+            else:
+                free[columns] = False
+        if np.isfinite(lower[free]).any():
+            return quadratic.bounded_minimiser(factor, lower, free)
+        return quadratic.minimiser(factor, free) if free.any() else factor
+
+    def binds(self, key: str) -> bool:
+        return any(p.key == key and not p.constraint.smooth for p in self.placed)
+
+    def project(self, params: Params, stiffness: Params, anchor: Params) -> Params:
+        for placed in self.placed:
+            params = placed.apply("project", params, stiffness, anchor)
+        return params
+
+    def feasible(self, params: Params) -> Params:
+        """The nearest parameters at which the hard constraints hold."""
+        stiffness, anchor = dict.fromkeys(params, np.float32(1)), params
+        for placed in (p for p in self.placed if p.constraint.hard):
+            params = placed.apply("project", params, stiffness, anchor)
+        return params
+
+    def oriented(self, params: Params) -> Params:
+        for placed in self.placed:
+            params = placed.apply("orient", params)
+        return params
+
+    def penalty(self, params: Params) -> Array:
+        costs = (p.measure("penalty", params) for p in self.placed)
+        return sum(namespace(cost).sum(cost) for cost in costs)
+
+    def residuals(self, params: Params) -> Tree:
+        return [p.measure("residuals", params) for p in self.placed]

@@ -1,0 +1,38 @@
+"""A cost on non-zero entries."""
+
+from typing import ClassVar, Literal
+
+from jaxcpd.constraints.base import Constraint
+from jaxcpd.data.checks import positive
+from jaxcpd.linalg.arrays import Array, column_norms, namespace, unit
+
+
+class Sparse(Constraint):
+    """Adds strength x sum(|c|), over the entries of each unit-norm column c, to the loss.
+
+    Small entries become exactly zero. An entry survives if it exceeds about
+    strength x (sigma / weight)^2 / 2, where weight is its component's.
+    """
+
+    strength: Array
+
+    stage: ClassVar[int] = 0
+    hard: ClassVar[bool] = False
+    granularity: ClassVar[Literal["entry", "column", "matrix"]] = "entry"
+
+    def __init__(self, strength: float) -> None:
+        self.strength = positive(strength, "The strength of Sparse", or_zero=True)
+
+    @property
+    def mixes_rows(self) -> bool:
+        return True
+
+    def penalty(self, factor: Array) -> Array:
+        return self.strength * abs(unit(factor)).sum()
+
+    def project(self, factor: Array, stiffness: Array, anchor: Array) -> Array:
+        """Soft thresholding, after a push outwards that stands for the division by the norm."""
+        xp, norms = namespace(factor, stiffness), column_norms(anchor)
+        threshold = self.strength / (2 * stiffness * norms)
+        pushed = factor + threshold * anchor * abs(anchor).sum(axis=0) / norms**2
+        return xp.sign(pushed) * xp.maximum(abs(pushed) - threshold, 0)

@@ -1,0 +1,213 @@
+"""What a coupling must say about one mode."""
+
+import abc
+from collections.abc import Callable, Mapping
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
+
+import jax
+import numpy as np
+
+from jaxcpd.couplings.block import Block, Factors, Params
+from jaxcpd.couplings.layout import Layout
+from jaxcpd.linalg.arrays import Array, Tree, column_norms
+from jaxcpd.linalg.node import Node
+from jaxcpd.linalg.solves import Quadratic, diagonal, mean_gram
+
+Basis: TypeAlias = Literal["common", "union", "own", "none"]
+
+
+class Target(NamedTuple):
+    """Columns of a parameter (`None` for all) that a constraint acts on, and who sees them."""
+
+    key: str
+    columns: tuple[int, ...] | None
+    names: tuple[str, ...]
+
+
+class Context(NamedTuple):
+    """What is known when a coupling is bound to a mode."""
+
+    dtype: np.dtype
+    count_shared: Callable[[], int]
+    """Estimates, from the data, how many components the mode's data sets have in common."""
+
+
+class Coupling(Node):
+    """How the factors of one mode are built from parameters, and what that costs.
+
+    A subclass needs `params` and `factors`. Most that go further override only `update` for a
+    closed form, `residuals` or `penalty` for a cost, and `basis`. Every default is right for a mode
+    of one length whose factors correspond column by column. Arrays among its fields are leaves of
+    the problem. Methods are called under `jit` and also with NumPy arrays. `check_coupling` tests a
+    subclass against this contract.
+    """
+
+    linear: ClassVar[bool] = False
+    """Whether `update` is sure to lower the loss. If not, ALS shortens steps that raise it."""
+
+    binds: ClassVar[bool] = True
+    """Whether corresponding columns are built from common parameters."""
+
+    averages: ClassVar[bool] = False
+    """Whether the averaged updates of `ALS` apply. Elsewhere they mean the exact one."""
+
+    rowwise: ClassVar[bool] = False
+    """Whether each row of a factor is a row of a parameter, and `inverse` is exact."""
+
+    renumbers: ClassVar[bool] = False
+    """Whether the coupling, rather than `rank`, says which components are the same."""
+
+    closed_form: ClassVar[bool] = False
+    """Whether it is a `Selection` whose methods all take NumPy arrays with batch axes.
+
+    A subclass must say so again, or it gets the general update.
+    """
+
+    @abc.abstractmethod
+    def params(self, layout: Layout, factors: Factors) -> Params:
+        """Parameters for these unit-norm factors, or for nearby ones if the coupling forbids them.
+
+        The length and sign of each column need not be kept: the weights make up for them.
+        """
+
+    @abc.abstractmethod
+    def factors(self, layout: Layout, params: Params) -> Factors:
+        """Each data set's factor."""
+
+    def latent(self, layout: Layout, params: Params) -> Array | None:
+        """The common factor, if there is one."""
+        return params.get("latent")
+
+    def scale(self, latent: Array) -> Array:
+        """The length of each latent column as `factors` uses it."""
+        return column_norms(latent)
+
+    def residuals(self, layout: Layout, params: Params) -> Tree:
+        """Arrays whose sum of squares is added to the loss. Every solver handles these."""
+        return {}
+
+    def penalty(self, layout: Layout, params: Params, learned: Tree) -> Array | None:
+        """Any other term of the loss. ALS handles it only if `update` is overridden."""
+        return None
+
+    @property
+    def odd(self) -> bool:
+        """Whether a change of sign in a latent column is one in every factor, at no cost."""
+        return self.linear
+
+    def overrides(self, method: str) -> bool:
+        """Whether a method is defined no further up the class tree than `penalty` is."""
+        owner = next(c for c in type(self).__mro__ if {method, "penalty"} & set(vars(c)))
+        return owner is not Coupling and method in vars(owner)
+
+    def initial(self) -> Tree:
+        """The first value of what `penalty` learns."""
+        return None
+
+    def basis(self, layout: Layout) -> Basis:
+        """The basis to compress with.
+
+        Under "common" (one subspace for all), "union" (one basis that spans each data set's
+        subspace) and "own", the methods may get coordinates in place of factors. Under "none" they
+        always get full-size factors, while the data is still compressed.
+        """
+        return "none"
+
+    def columns(self, layout: Layout) -> dict[str, tuple[int, ...]]:
+        """A number for each column of each factor; columns that correspond have the same one."""
+        return layout.components
+
+    def aligns(self, name: str) -> bool:
+        """Whether a data set's indices are the latent ones, and so are matched by label."""
+        return True
+
+    def bind(self, layout: Layout, context: Context) -> "Coupling":
+        """Check that the coupling suits the mode, and return it ready for use."""
+        layout.require_one_length()
+        return self
+
+    def describe(self) -> str:
+        return type(self).__name__
+
+    def carry(
+        self, columns: np.ndarray, source: str, target: str, rough: bool
+    ) -> np.ndarray | None:
+        """What one data set's columns are in another, if that follows; it guides the starts.
+
+        A `rough` answer need only be good enough to tell components apart.
+        """
+        return None
+
+    def targets(self, layout: Layout, name: str | None, spreads: bool) -> list[Target]:
+        """Where a constraint on one data set's factor, or (`None`) on the mode, is to act.
+
+        One that `spreads` is about a column's shape alone, and suits copies of the latent factor.
+        """
+        columns = self.columns(layout)
+        own = None if name is None else columns[name]
+        names = tuple(n for n in columns if own is None or set(own) & set(columns[n]))
+        return [Target("latent", own, names)]
+
+    def notes(self, layout: Layout) -> list[str]:
+        """What the user must be warned of."""
+        return []
+
+    def unseen(self, layout: Layout, seen: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The entries of each factor that no data determines, given the rows that have data."""
+        columns = self.columns(layout)
+        return {
+            name: np.stack(
+                [~np.any([seen[n] for n in seen if k in columns[n]], axis=0) for k in own], axis=1
+            )
+            for name, own in columns.items()
+        }
+
+    def inverse(self, layout: Layout, params: Params, grams: Factors) -> Callable[[Params], Params]:
+        """A positive definite approximation to the inverse of the block's curvature.
+
+        `grams` has each factor's Gram matrix, times its data set's precision. The closer this is,
+        the fewer steps every solver takes.
+        """
+        size = sum(diagonal(mean_gram(gram)).mean() for gram in grams.values())
+        return lambda descent: jax.tree.map(lambda x: x / size, descent)
+
+    def update(self, layout: Layout, params: Params, quadratics: Mapping[str, Quadratic]) -> Params:
+        """The ALS update: parameters that lower the factors' quadratics plus the residuals."""
+        for keys in self.stages(layout):
+            params = Block(self, layout, params, quadratics).minimiser(keys)
+        return params
+
+    def stages(self, layout: Layout) -> list[list[str] | None]:
+        """The groups of parameters that the default `update` solves for in turn; `None` is all."""
+        return [None]
+
+    def stackable(self, layout: Layout) -> "Coupling | None":
+        """A coupling with the same parameters and loss that can run under `vmap` over data sets.
+
+        Without one, compile time grows with their number. It must keep whatever differs between
+        them in dicts by name, key its residuals by name and its own parameters by `"own:" + name`,
+        and add up over data sets with `layout.total`.
+        """
+        return None
+
+
+class LinearCoupling(Coupling):
+    """The factors are a linear function of the parameters."""
+
+    linear: ClassVar[bool] = True
+
+    @abc.abstractmethod
+    def adjoint(self, layout: Layout, matrices: Factors) -> Params:
+        """The adjoint of `factors`."""
+
+
+def own(name: str) -> str:
+    """The key of a parameter that belongs to one data set."""
+    return f"own:{name}"
+
+
+def stackable(coupling: Coupling, layout: Layout) -> Coupling | None:
+    """The coupling's `stackable` form, unless a subclass has changed what that stands for."""
+    methods = {"stackable", "factors", "residuals", "penalty", "inverse", "stages", "update"}
+    last = next(kind for kind in type(coupling).__mro__ if methods & set(vars(kind)))
+    return coupling.stackable(layout) if "stackable" in vars(last) else None

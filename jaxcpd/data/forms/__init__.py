@@ -1,1 +1,0 @@
-"""How a data set is stored. Solvers see only the `Form` interface."""

@@ -1,0 +1,219 @@
+"""Each tuned number, with its reason. Work is counted in multiplications."""
+
+# Passes over the data
+
+HOST_BLOCK = 2**19
+"""The most entries in a block in memory, so that it stays in cache for a second product."""
+LEAST_BLOCK = 2**17
+"""The fewest. Below this, handing a block to a thread costs as much as its products."""
+FEWEST_BLOCKS = 8
+"""Smaller data is still cut into this many, for the threads to share."""
+STORED_BLOCK = 2**22
+"""Entries read from a store at once: enough to hide its latency, in 32 MB."""
+DEVICE_BLOCK = 2**26
+"""Entries widened at once on an accelerator, in 0.5 GB."""
+WORTH_LOADING = 2**22
+"""Up to this many entries, a variable of a file is read once rather than at every pass."""
+TEMPORARY = 2**22
+"""Entries in a temporary array while sparse data is projected, in 32 MB."""
+THREADS = 16
+"""More threads than this would mostly wait for memory, and for Python's lock."""
+DASK_FAN_IN = 8
+"""Partial sums that one task adds up, so that no worker holds many at once."""
+
+# Forms
+
+RANGE = 1e140
+"""Norms must lie within this factor of 1, so that their squares are ordinary numbers."""
+MASKED_BYTES = 50
+"""What an entry with a mask needs at the peak of a fit: values, mask, model and residual."""
+SMALL_SPARSE = 2**18
+"""A sparse array of up to this many entries is made dense, since BLAS is then faster."""
+SPARSE_SHARE = 0.25
+"""So is one that lists more than this share of its entries."""
+SPARSE_ITERATIONS = 6
+"""Subspace iterations on a sparse unfolding. Its bases only guide the starts."""
+ZERO_COUNT_WEIGHT = 0.1
+"""The least curvature of a count, as a share of a typical one's. With less, steps overshoot."""
+
+# Compression
+
+SPARE = 4
+"""How far a basis exceeds the rank, so that a weak component still lies within it."""
+WORTH_COMPRESSING = 1.5
+"""A mode is compressed if it is this many times as long as its basis."""
+SUBSPACE_OVERSAMPLING = 6
+"""Extra columns that subspace iteration carries, so that the wanted ones converge quickly."""
+SMALL_DATA = 2**16
+"""On up to this many entries passes are nearly free, so bases are taken further."""
+HOSVD_PASSES = 8
+"""The most passes for a data set's own bases. Refinement makes up for the rest."""
+TRACED_HOSVD_PASSES = 3
+"""Their fixed number under a trace, which is what low rank plus noise needs."""
+CLEAR_OF_NOISE = 1.3
+"""A direction with this many times the most energy that noise would give it is more than noise."""
+COMMON_DIRECTION = 0.005, 0.3
+"""Squared sines: directions within 4 degrees are one however small the noise, and those beyond 33
+degrees are not however large it is."""
+DENSE_LATENT = 2048
+"""The longest latent axis of `Linear` that is diagonalised, which takes its length cubed."""
+
+# Noise levels
+
+NOISE_FLOOR = 1e-6
+"""The least noise believed, as a share of the root mean square entry (120 dB)."""
+UNKNOWN_NOISE = 0.1
+"""The share assumed when no data set can tell (20 dB). Equal shares give equal say per entry."""
+LEAST_FREEDOM = 8
+"""Residual degrees of freedom below which a residual says too little about the noise."""
+FAILED_ESTIMATE = 0.7
+"""A fit that leaves under this share of a sigma, so half its variance, has beaten the rough fit."""
+OUTLIER = 3
+"""Deviations beyond which an error is an outlier; 0.3% of Gaussian ones are."""
+LARGE_QUANTILE = 0.9
+"""Under a resistant loss, starts see entries cut to `OUTLIER` times this quantile of sizes."""
+TRIMMING_ROUNDS = 3
+"""Refits without the outliers of the last. The set of them has settled by then."""
+
+# Fits of one data set alone
+
+ROUGH_SWEEPS, ROUGH_TOL = 100, 1e-4
+"""A rough fit only has to find the components."""
+GEVD_SWEEPS = 3
+"""Sweeps that take the noise out of an algebraic start."""
+POLISHING_SWEEPS = 10
+"""Further sweeps before a residual is taken for noise."""
+FADING_RIDGE = 0.5, 1e-3, 40
+"""With gaps, a ridge falls from and to these shares of the mean curvature, over so many sweeps."""
+SMALL_FIT = 2**19
+"""The work up to which a careful fit can afford to be fine."""
+CAREFUL_SMALL, CAREFUL_LARGE = (5, 2000, 1e-8), (2, 300, 1e-4)
+"""A careful fit's rough attempts, and the sweeps and tolerance with which the best goes on."""
+
+# Starts
+
+STARTS, STARTS_WORK = (2, 8), 2.5e8
+"""The fewest and most starts. Fewer run where a sweep over all would exceed this work."""
+ALS_STEPS = 400
+"""Sweeps after which ALS is crawling, and Gauss-Newton takes over."""
+NEWTON_STEPS, NEWTON_WORK = (25, 500), 3e9
+"""The fewest and most steps that it then gets; fewer where steps times work would exceed this."""
+HANDED_ON = 3
+"""How many unfinished starts go on with the next solver, whose steps are dearer."""
+HORIZON = 10
+"""With a faster solver to come, a start has this many times its solver's steps to catch up."""
+TIE = 1e-10
+"""Losses this close, as a share, differ only by tolerance and rounding."""
+AT_BEST = 1e-6
+"""Starts this close in loss are as good as each other; slow convergence leaves about this much."""
+SAME_OPTIMUM = 0.99
+"""The match score above which two such starts are one optimum."""
+REORDER_GAIN = 0.01
+"""A given start's components are reordered only to lower their squared sines by this much."""
+MATCHING_ROUNDS = 10
+"""The most rounds of swaps against a user's penalty. Two or three usually settle it."""
+DEGENERATE = 20
+"""The excess that makes a model degenerate: two equal components at a cosine of -0.95 reach it."""
+DIVERGED = 200
+"""The excess beyond which a start is not expected to come back."""
+PATIENCE, WORTH_WAITING = 1000, 1e-3
+"""Such a start ends once so many more sweeps would shed under this share of its loss."""
+
+# Batches and programs
+
+NUMPY_WORK = 1e8
+"""Up to this work in a sweep over all starts, compiling would take longer than it saves."""
+NUMPY_STEPS = 1500
+"""Sweeps after which a start on NumPy has taken about half as long as compiling would."""
+NUMPY_BATCH_WORK = 2e7
+"""The work in a NumPy batch at which Python's overhead no longer counts, and threads can help."""
+BATCH_WORK, CPU_WIDTH = 1e6, (8, 32)
+"""On a CPU, a compiled batch with more work than this, or more starts, is no faster."""
+ACCELERATOR_BATCH_WORK, ACCELERATOR_WIDTH = 1e9, 4096
+"""An accelerator is idle without far wider batches."""
+BATCHES, SCRATCH = 8, 1e9
+"""The most batches that are under way at once, and the most bytes that several may need."""
+CHUNK_WORK = 1e9
+"""The work between two returns to Python, where Ctrl-C and the progress bar act."""
+SHORTEST_CHUNK, LONGEST_CHUNK = 20, 320
+"""Steps in a chunk: enough to tell a start's pace, and few enough to end lost ones soon."""
+STACKED = 3
+"""From this many alike data sets, stacking them shortens a program by more than it adds."""
+MOST_PADDING, FREE_PADDING = 16, 2**15
+"""A data set is padded to at most this many times its size, or to a size that costs nothing."""
+PUT = 2**15
+"""Entries from which an array is put on the device once, rather than passed with each chunk."""
+PROGRAMS = 96
+"""Compiled programs kept: those of a rank study or two, and far from Linux's limit on mappings."""
+
+# Solvers
+
+GRAM_SHIFT = 1000
+"""Rounding errors added to a Gram matrix's diagonal, to outweigh those of forming it."""
+EXACT_FIT = 1e-27
+"""The share of the data's squared norm that double precision cannot tell from an exact fit."""
+STATIONARY, STALL_MARGIN = 1e-6, 1000
+"""A gradient is small if it promises under this share of the loss, or so many times the tolerance
+or the rounding. The margin is for solvers that come to rest less sharply than ALS."""
+ANDERSON_DEPTH = 5
+"""Sweeps that a leap is mixed from. On real spectra 3 take a fifth more steps, and 8 no fewer."""
+HALS_CYCLES = 2
+"""Rounds over the columns in one update. More cost as much time as they save sweeps."""
+WEIGHT_FALL = 1e-3
+"""A non-negative weight falls at most to this share of itself at once, so it never sticks at 0."""
+SHORTEST_UPDATE = 1e-4
+"""ALS gives up an update that still raises the loss at this share of its length."""
+BLOCK_TOL, BLOCK_STEPS = 1e-4, 30
+"""Conjugate gradients in a general update. The next sweep corrects what they leave."""
+ADMM_ROUNDS, ADMM_INNER = 12, (0.1, 5)
+"""Rounds in an update, and the tolerance and steps of conjugate gradients in each; likewise."""
+ADMM_PULL = 0.3
+"""How hard ADMM ties its two copies together, as a share of the curvature's diagonal."""
+NEWTON_INNER = 1e-2, 40
+"""The tolerance and steps of conjugate gradients in a Gauss-Newton step, which may be inexact."""
+NEWTON_DAMPING = 0.1
+"""The first damping, as a share of the misfit: near an exact fit, full steps are safe."""
+LBFGS_DAMPING = 1e-3
+"""The same for the blocks that precondition L-BFGS; it only keeps them from being singular."""
+ARMIJO, BACKTRACK, SHORTEST_STEP = 1e-4, 0.3, 1e-12
+"""The usual line search: the share of the promised gain to ask for, the cut, and the last try."""
+OPTAX_MEMORY = 0.7
+"""A large step is forgotten at this rate, so that one chance small step does not end a fit."""
+CONSENSUS_TOL, CONSENSUS_ROUNDS = 1e-9, 100_000
+"""The disagreement that rounds leave by default, and the most rounds that are worth waiting for."""
+
+# Refinement
+
+UNCOMPRESSED_WORK = 1e7
+"""Up to this work in a sweep, steps on the full data cost less than rounds of new bases."""
+REFINEMENT_PASSES = 200
+"""The most passes for one start. Data that needs more is far from having a best model."""
+FINEST_PASS, DEGENERATE_PASS = 1e-11, 1e-5
+"""The least share of the loss that is worth another pass; and the same for a degenerate model."""
+BRISK = 0.02
+"""Tilting goes on while each pass leaves no more than this share of the gain for the next."""
+SLIGHT_TILT = 0.01
+"""The sum of squared angles up to which a Gauss-Newton step on the subspaces is trusted."""
+RIVALS = 3
+"""The most optima behind the best that are refined too. Each takes passes."""
+PROSPECT = 10
+"""A start may shed this many times what the next pass promises, over all the passes to come."""
+SAME_LOSS, SAME_MATCH = 1e-9, 0.999
+"""A rival this close in loss or in match would be refined to the same optimum."""
+OVERTAKES = 1e-8
+"""The share by which a rival must win, so that tolerances alone do not choose it."""
+BLURRED_ERROR = 1e-6
+"""Below this error, the share lost in compression is mostly rounding, so a pass measures it."""
+
+# Studies
+
+HELD_OUT = 0.1
+"""The share of entries that a rank study hides: enough to judge by, and little to lose."""
+CONSISTENT, AGREED = 95, 0.95
+"""The core consistency and the agreement of starts below which components are not reliable."""
+LARGE_STUDY = 2**22
+"""Entries beyond which complete data is judged without hiding any, and without another pass."""
+STUDY_TOL, STUDY_STEPS = 1e-7, 300
+"""Fits that only compare ranks need not be fine, and those of too high a rank would crawl."""
+REPAIRS, FAILED_REPAIRS = 20, 4
+"""The most attempts to mend the fit of a sketch, and how many in a row may gain nothing."""

@@ -1,0 +1,1 @@
+"""Meshes, consensus and processes. Other packages see only an `Executor`."""

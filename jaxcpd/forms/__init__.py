@@ -1,0 +1,1 @@
+"""How a data set is stored. Everything later sees only the `Form` interface."""

@@ -1,0 +1,209 @@
+"""What a fit may ask of a data set."""
+
+import abc
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
+
+import numpy as np
+
+from jaxcpd import defaults
+from jaxcpd.data.losses import Loss
+from jaxcpd.forms.hosvd import Hosvd
+from jaxcpd.forms.projection import Projection
+from jaxcpd.linalg.arrays import Array
+from jaxcpd.linalg.cp import parameters
+from jaxcpd.linalg.node import Node
+from jaxcpd.linalg.products import Memo, gram
+from jaxcpd.linalg.solves import Quadratic
+
+Factors: TypeAlias = Sequence[Array]
+"""A factor for each axis, with the weights multiplied in."""
+
+Bases: TypeAlias = Sequence[Array | None]
+"""An orthonormal basis for each axis. `None` is the identity."""
+
+
+class Approximation(NamedTuple):
+    """A host array of about unit norm to look for a start on, and the bases that lift its factors.
+
+    `mask` marks the observed entries, if some are not. The others are zero.
+    """
+
+    tensor: np.ndarray
+    mask: np.ndarray | None
+    bases: tuple[np.ndarray | None, ...]
+
+
+class Fit(Protocol):
+    """Fits one form by itself under squared error: roughly, carefully, or on from a `start`."""
+
+    def __call__(
+        self, form: "Form", rank: int, *, careful: bool = False, start: Factors | None = None
+    ) -> list[np.ndarray]: ...
+
+
+class Form(Node):
+    """A stored data set. Every method sees it divided by `scale`, its norm.
+
+    The defaults suit squared error over an array that is never compressed.
+    """
+
+    scale: Array
+
+    closed_form: ClassVar[bool] = False
+    """Whether the solvers' methods take NumPy arrays with batch axes, and need no autodiff."""
+
+    compressible: ClassVar[bool] = False
+    """Whether projecting the data onto bases keeps its loss. It then has `project` and `hosvd`."""
+
+    needs_full_factors: ClassVar[bool] = True
+    """Whether its modes must stay at full size, as they must if it can never be compressed."""
+
+    is_quadratic: ClassVar[bool] = True
+    """Whether `quadratic` is the loss itself, and not just like it near the given factors."""
+
+    # What solvers ask.
+
+    @property
+    @abc.abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """The number of rows that each factor must have."""
+
+    @abc.abstractmethod
+    def error(self, factors: Factors) -> Array:
+        """The part of the loss that depends on the factors."""
+
+    @abc.abstractmethod
+    def quadratic(self, factors: Factors, axis: int, memo: Memo) -> Quadratic:
+        """The error as a function of one factor, the others held."""
+
+    def curvature(self, factors: Factors) -> Callable[[Factors], Factors]:
+        """J^H J as a function of changes to all factors."""
+        return gram_curvature(factors)
+
+    @abc.abstractmethod
+    def work(self, rank: int) -> int:
+        """Roughly the multiplications in one evaluation of the error."""
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        """The shape of the array that solvers work on."""
+        return self.shape
+
+    @property
+    def cancels(self) -> bool:
+        """Whether `error` subtracts numbers of order 1, and so is only good to about eps."""
+        return False
+
+    def offset(self) -> Array:
+        """The part of the loss that no factors can change."""
+        return 0.0
+
+    def at_noise(self, sigma: Array) -> Self:
+        """The form for a given noise level, which a loss may depend on."""
+        return self
+
+    def loaded(self) -> "Form":
+        """The form with all of its values in memory, as leaves that JAX accepts."""
+        return self
+
+    def padded(self, shape: Sequence[int], stored_shape: Sequence[int]) -> "Form | None":
+        """A larger form that has the same error for factors padded with zeros, if there is one."""
+        return None
+
+    # Its life outside the solvers.
+
+    @classmethod
+    def of(cls, name: str, values: Any, loss: Loss | None, rank: int) -> "Form | None":
+        """The form of a user's data set, or `None` if this kind does not suit it."""
+        return None
+
+    def with_values(self, values: Any) -> "Form | None":
+        """The same form with other values, or `None` to choose a form for them afresh."""
+        return None
+
+    def observed(self, axis: int) -> np.ndarray | None:
+        """How many entries each index of an axis has; `None` if nothing is missing."""
+        return None
+
+    @property
+    def entries(self) -> int:
+        """How many entries are observed."""
+        observed = self.observed(0)
+        return math.prod(self.shape) if observed is None else int(observed.sum())
+
+    def approximation(self, rank: int) -> Approximation:
+        raise NotImplementedError
+
+    def noise(self, rank: int, fit: Fit) -> float | None:
+        """Noise over root mean square entry; `None` if the residual cannot tell."""
+        if (freedom := self.residual_freedom(rank)) < defaults.LEAST_FREEDOM:
+            return None
+        return noise_share(float(self.error(fit(self, rank, careful=True))), self.entries, freedom)
+
+    def residual_freedom(self, rank: int) -> float:
+        """The degrees of freedom that CP leaves. A row takes no more than it has entries."""
+        counts = [self.observed(axis) for axis in range(len(self.shape))]
+        counts = [np.full(n, rank) if own is None else own for n, own in zip(self.shape, counts)]
+        if len(counts) == 2 and min(map(np.count_nonzero, counts)) <= rank:
+            return 0
+        return self.entries - parameters([np.minimum(own / rank, 1).sum() for own in counts], rank)
+
+    def unfolding(self, axis: int, rank: int, fit: Fit) -> np.ndarray:
+        """A matrix with about the leading singular vectors and values of an unfolding."""
+        factors = fit(self, rank, careful=True)
+        values, vectors = np.linalg.eigh(gram(factors, skip=axis))
+        return factors[axis] @ vectors * np.sqrt(np.maximum(values, 0))
+
+    def squared_error(self, factors: Factors) -> Array:
+        """The squared error on the host, whatever the loss."""
+        return self.error(factors) + self.offset()
+
+    def project(self, bases: Bases) -> Projection:
+        """The data in given bases, from one pass."""
+        raise NotImplementedError
+
+    def hosvd(self, rank: int, size: int | None = None) -> Hosvd:
+        """The data in its own leading subspaces, of at least `size` dimensions."""
+        raise NotImplementedError
+
+
+def noise_share(error: float, entries: int, freedom: float) -> float | None:
+    """Noise over root mean square entry, from a squared error over the squared norm."""
+    if freedom < defaults.LEAST_FREEDOM:
+        return None
+    return max(defaults.NOISE_FLOOR, math.sqrt(max(error, 0) * entries / freedom))
+
+
+def gram_curvature(factors: Factors, pairs: Array = 1) -> Callable[[Factors], Factors]:
+    """J^H J for a complete array, from the factors' Gram matrices alone.
+
+    `pairs` weights each pair of components; the identity treats each as a tensor by itself.
+    """
+    axes, grams = range(len(factors)), [gram([factor]) for factor in factors]
+    others = {
+        (k, j): math.prod((grams[i] for i in axes if i not in (k, j)), start=pairs)
+        for k in axes
+        for j in axes
+    }
+
+    def apply(changes: Factors) -> Factors:
+        overlaps = [change.mT @ factor.conj() for change, factor in zip(changes, factors)]
+        return [
+            changes[k] @ others[k, k]
+            + factors[k] @ sum(overlaps[j] * others[k, j] for j in axes if j != k)
+            for k in axes
+        ]
+
+    return apply
+
+
+def conjugates(factors: Factors, memo: Memo) -> Factors:
+    if factors[0].dtype.kind != "c":
+        return factors
+    return [memo(_conjugate, factor) for factor in factors]
+
+
+def _conjugate(factor: Array) -> Array:
+    return factor.conj()

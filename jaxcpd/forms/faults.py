@@ -1,0 +1,51 @@
+"""Values that cannot be fitted, each refused with its cause."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jaxcpd import defaults
+from jaxcpd.data.blocks import reduce_blocks
+from jaxcpd.data.stored import Index
+from jaxcpd.linalg.arrays import Array, namespace
+
+
+def is_ordinary(size: float) -> bool:
+    return bool(1 / defaults.RANGE < size < defaults.RANGE)
+
+
+def infinite_entry(name: str, position: list[int]) -> ValueError:
+    return ValueError(
+        f"Data set {name!r} has an infinite entry at {tuple(position)}. "
+        "Correct it, or mark it as missing with NaN."
+    )
+
+
+def check_range(name: str, size: float) -> None:
+    if size == 0:
+        raise ValueError(f"Data set {name!r} is all zero, so it has no components. Leave it out.")
+    if not is_ordinary(size):
+        raise ValueError(
+            f"The entries of data set {name!r} are too large or too small to square (their size "
+            f"is about {size:.3g}). Rescale it; that changes no factor."
+        )
+
+
+def has_gaps(name: str, values: Any) -> bool:
+    """Whether any entry is missing, from a pass that also refuses values that are unfit."""
+    shape = tuple(values.shape)
+
+    def kernel(block: Array, index: Index) -> list[Array]:
+        xp = namespace(block)
+        if xp.isinf(block).any():
+            offsets = np.argwhere(np.isinf(block))[0]
+            rows = (np.arange(n)[own] for n, own in zip(shape, index))
+            raise infinite_entry(name, [int(own[k]) for own, k in zip(rows, offsets)])
+        return [xp.isnan(block).sum(), (xp.abs(xp.nan_to_num(block)) / math.prod(shape)).sum()]
+
+    gaps, size = reduce_blocks(values, kernel, [(), ()])
+    if gaps == math.prod(shape):
+        raise ValueError(f"Data set {name!r} has only missing entries. Leave it out.")
+    check_range(name, float(size))
+    return bool(gaps)

@@ -1,0 +1,103 @@
+"""Long tables: a column of labels for each mode, and a column of values."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxcpd.io.cells import Column
+from jaxcpd.io.layout import names_samples
+from jaxcpd.io.request import Refusal, check_room, dense, sized, some
+
+TOTALS = ("total", "totals", "grand total", "sum", "all")
+
+_FULL = 0.5
+"""Columns are taken for modes unasked only if the rows fill this much of their tensor."""
+
+
+def pivot(keys: Sequence[Column], column: Column) -> Any:
+    """Numeric labels are sorted, and text keeps its order. Absent rows are missing values."""
+    values, labels = column.values(), [key.labels() for key in keys]
+    shape = [len(along) for along in labels]
+    remedy = "Check that these columns hold the modes' labels, or save sparse data as .tns."
+    what = f"Fitting the {sized(shape)} tensor of columns {some(key.name for key in keys)}"
+    check_room(50 * math.prod(shape), what, remedy)
+    refuse_repeats(keys)
+    for key in keys:
+        if key.cells[-1].lower() in TOTALS and (key.codes == key.codes[-1]).sum() == 1:
+            raise Refusal(
+                f"{key.places[-1]} is called {key.cells[-1]!r}, and seems to sum up the others. "
+                "Remove or rename it."
+            )
+    positions = [key.codes for key in keys]
+    for axis, along in enumerate(labels):
+        if along.dtype.kind != "U":
+            labels[axis], ranks = np.unique(along, return_inverse=True)
+            positions[axis] = ranks[positions[axis]]
+    tensor = np.full(shape, np.nan)
+    tensor[tuple(positions)] = values
+    return dense(tensor, [key.name for key in keys], labels).rename(column.name)
+
+
+def refuse_repeats(keys: Sequence[Column]) -> None:
+    groups = _groups(keys) if keys else np.arange(0)
+    if (repeats := groups != np.arange(len(groups))).any():
+        row, places = int(repeats.argmax()), keys[0].places
+        for key in (key for key in keys if not key.cells[row]):
+            key.labels()
+        labels = ", ".join(f"{key.name}={key.cells[row]!r}" for key in keys)
+        raise Refusal(
+            f"{places[row]} repeats {places[int(groups[row])].lower()}: both have {labels}. "
+            "Average or remove repeats, or add the column that tells them apart to the modes."
+        )
+
+
+def find_keys(columns: Sequence[Column]) -> list[Column] | None:
+    """The columns whose labels tell all rows apart in the smallest tensor, if it is full enough."""
+    count = len(columns[0].cells) if columns else 0
+    repeating = [
+        column
+        for column in columns
+        if column.name
+        and "" not in column.distinct
+        and 1 < len(column.distinct) <= (count - 1 if column.is_text else 0.75 * count)
+    ]
+    if len(repeating) > 12:
+        repeating = [column for column in repeating if column.is_text][:12]
+    subsets = (itertools.combinations(repeating, order) for order in range(2, len(repeating) + 1))
+    for keys in sorted(itertools.chain(*subsets), key=lambda keys: (_size(keys), _doubts(keys))):
+        if count <= _size(keys) <= count / _FULL and _groups(keys).max() == count - 1:
+            return list(keys)
+    return None
+
+
+def by_chance(keys: Sequence[Column]) -> bool:
+    """Whether they are so few that a matrix of small counts could look like them."""
+    count = len(keys[0].cells)
+    return count < min(10, _size(keys)) and not any(key.is_text for key in keys)
+
+
+def follows(column: Column, key: Column) -> bool:
+    """Whether a column only describes a mode's labels, as a diagnosis describes a donor."""
+    return _groups([key, column]).max() == len(key.distinct) - 1
+
+
+def _doubts(keys: Sequence[Column]) -> int:
+    """Of columns that tell the same rows apart, an identifier is likelier a mode than an age."""
+    return sum(2 * (not names_samples(key.name)) + (not key.is_text) for key in keys)
+
+
+def _size(keys: Sequence[Column]) -> int:
+    return math.prod(len(key.distinct) for key in keys)
+
+
+def _groups(keys: Sequence[Column]) -> np.ndarray:
+    """A number for each row's combination of labels, in order of first appearance."""
+    import pandas as pd
+
+    groups = keys[0].codes
+    for key in keys[1:]:
+        groups = pd.factorize(groups * len(key.distinct) + key.codes)[0]
+    return groups

@@ -1,0 +1,164 @@
+"""A file as something that `fit` accepts."""
+
+import dataclasses
+import errno
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from jaxcpd.data.checks import listed
+from jaxcpd.data.dataset import Data, is_xarray, unnamed
+from jaxcpd.io.delimited import read_delimited
+from jaxcpd.io.folder import sample_files, stack
+from jaxcpd.io.hdf5 import read_hdf5
+from jaxcpd.io.matlab import read_matlab
+from jaxcpd.io.netcdf import read_netcdf, renamed
+from jaxcpd.io.npy import read_npy, read_npz
+from jaxcpd.io.request import DAMAGED, NOT_UTF8, Refusal, Request, ending, sized
+from jaxcpd.io.tns import read_tns
+from jaxcpd.io.xlsx import read_xlsx
+from jaxcpd.io.zarr import is_zarr, read_zarr
+
+_READERS: dict[str, Callable[[Request], Any]] = {
+    ".npy": read_npy,
+    ".npz": read_npz,
+    ".mat": read_matlab,
+    **dict.fromkeys([".nc", ".nc4", ".cdf"], read_netcdf),
+    **dict.fromkeys([".h5", ".hdf5", ".hdf"], read_hdf5),
+    **dict.fromkeys([".tns", ".tns.gz"], read_tns),
+    **dict.fromkeys([".csv", ".csv.gz", ".tsv", ".tsv.gz", ".txt", ".dat"], read_delimited),
+    **dict.fromkeys([".xlsx", ".xlsm"], read_xlsx),
+}
+
+
+def read(
+    path: str | os.PathLike[str],
+    variable: str | None = None,
+    modes: Sequence[str] | None = None,
+    *,
+    decimal: Literal[".", ","] | None = None,
+    header: bool | None = None,
+    row_labels: bool | None = None,
+    selection: bool = True,
+    absent: Literal["zero", "missing"] = "zero",
+) -> Any:
+    """Read a local file, or a folder with one matrix for each sample.
+
+    The ending gives the format: .npy, .npz, .mat, .nc, .h5, .zarr, .tns, .csv, .tsv, .txt or .xlsx.
+
+    Args:
+        path: The file or folder.
+        variable: Which array, if there are several: `"X"`, `"group/X"`, or `"struct.X"` in a
+            MATLAB file. In a long table, the column of values. In a workbook, the sheet, or
+            `"sheet/column"`.
+        modes: A name for each axis. The file's own names in another order transpose the array.
+            In a long table, the columns of labels.
+        decimal: A table's decimal mark. With it, thousands separators are read too.
+        header: Whether a table's first row holds the labels of its columns.
+        row_labels: Whether a matrix's first column holds the labels of its rows. Like `decimal`
+            and `header`, it is needed only where an error asks for it.
+        selection: `False` reads all of a PLS_Toolbox DataSet, not only what it includes.
+        absent: What the unlisted entries of a sparse file are.
+
+    Returns:
+        An `xarray.DataArray`; an `xarray.Dataset` for a NetCDF file or Zarr store with several
+        variables; or `Data`, for sparse data and where `modes` repeats a name.
+
+    Raises:
+        FileNotFoundError: Nothing is at `path`.
+        ValueError: The file is damaged, ambiguous or too large. The message says what to do.
+    """
+    if not isinstance(variable, str | None):
+        raise TypeError(f"variable must be a name, not {variable!r}.")
+    if modes is not None:
+        if isinstance(modes, str | set) or not all(isinstance(mode, str) for mode in modes):
+            raise TypeError(f"modes must be names, such as ('sample', 'time'), not {modes!r}.")
+        modes = tuple(modes)
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"decimal must be '.' or ',', not {decimal!r}.")
+    if absent not in ("zero", "missing"):
+        raise ValueError(f"absent must be 'zero' or 'missing', not {absent!r}.")
+    local = Path(path).expanduser().absolute()
+    if not os.fspath(path) or not local.exists():
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
+    request = Request(local, variable, modes, decimal, header, row_labels, selection, absent)
+    try:
+        return _named(_open(request), modes)
+    except Refusal as refusal:
+        raise ValueError(f"{os.fspath(path)}: {refusal}") from refusal.__cause__
+
+
+def _reader(path: Path) -> Callable[[Request], Any]:
+    if path.is_dir():
+        return read_zarr if is_zarr(path) else _read_folder
+    if ending(path) not in _READERS:
+        raise Refusal(f"Its ending names no format that is read. Save it as {', '.join(_READERS)}.")
+    if not path.stat().st_size:
+        raise Refusal("The file is empty. Save or copy it again.")
+    return _READERS[ending(path)]
+
+
+def _open(request: Request) -> Any:
+    try:
+        return _reader(request.path)(request)
+    except (Refusal, ImportError, PermissionError):
+        raise
+    except UnicodeDecodeError as error:
+        raise Refusal(NOT_UTF8) from error
+    except Exception as error:  # The parsers raise every kind of exception for a damaged file.
+        reason = " ".join(str(error).split())[:200] or type(error).__name__
+        raise Refusal(f"It cannot be read ({reason}). {DAMAGED}") from error
+
+
+def _read_folder(request: Request) -> Any:
+    if request.modes is not None and len(request.modes) != 3:
+        raise Refusal("A folder needs three modes: for the files, their rows and their columns.")
+    matrices = {}
+    for path in sample_files(request.path, _READERS):
+        one = dataclasses.replace(request, path=path, modes=request.modes and request.modes[1:])
+        try:
+            matrices[path] = _named(_open(one), None)
+        except Refusal as refusal:
+            raise Refusal(f"In {path.name}: {refusal}") from refusal.__cause__
+    return stack(matrices)
+
+
+def _named(data: Any, modes: tuple[str, ...] | None) -> Any:
+    if is_xarray(data, "Dataset"):
+        return data
+    shape = data.values.shape if isinstance(data, Data) else data.shape
+    if len(shape) < 2 or 0 in shape:
+        raise Refusal(f"Its array has shape {shape}, and needs two or more modes, none empty.")
+    if modes is None:
+        return data
+    if len(modes) != len(shape):
+        raise Refusal(
+            f"Its array is {sized(shape)}, so it needs {len(shape)} modes, not {len(modes)} "
+            f"({listed(modes)})."
+        )
+    if isinstance(data, Data):
+        data.modes = modes
+        return data
+    data = _in_order(data, modes)
+    if len(set(modes)) < len(modes):
+        return Data(data, modes)  # xarray cannot repeat a dim.
+    return renamed(data, dict(zip(data.dims, modes)))
+
+
+def _in_order(array: Any, modes: tuple[str, ...]) -> Any:
+    """Keep each of the file's own names with its axis, whatever its letter case."""
+    from jaxcpd.io.lazy import transposed
+
+    fold = str.casefold if len({d.casefold() for d in array.dims}) == array.ndim else str
+    own = [None if dim == unnamed(axis) else fold(dim) for axis, dim in enumerate(array.dims)]
+    asked = [fold(mode) for mode in modes]
+    moved = [name for name, new in zip(own, asked) if name in asked and name != new]
+    if not moved:
+        return array
+    if set(asked) != set(own):
+        raise Refusal(
+            f"Its modes are {listed(array.dims)}, so {listed(modes)} would give the name "
+            f"{moved[0]!r} to another axis. Keep the file's order, or use only its own names."
+        )
+    return transposed(array, [own.index(name) for name in asked])

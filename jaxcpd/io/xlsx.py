@@ -1,0 +1,110 @@
+"""Excel workbooks."""
+
+import dataclasses
+import datetime
+import itertools
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+from jaxcpd.io.cells import Notation, tidy
+from jaxcpd.io.layout import Row, find_table
+from jaxcpd.io.request import DAMAGED, Refusal, Request, some
+from jaxcpd.io.table import interpret
+
+_NUMBER = re.compile(r"[+-]?\d[\d.,]*(e[+-]?\d+)?")
+_LAST_ROW = 2**20
+
+Cells = dict[tuple[int, int], Any]
+"""The values of a sheet by row and column, with `None` for cells that have only a format."""
+
+
+def read_xlsx(request: Request) -> Any:
+    import openpyxl
+
+    with request.path.open("rb") as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # About styles and extensions, which are not needed.
+        with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
+            sheet, column = _sheet(book, request.variable)
+            cells = {(cell.row, cell.column): cell.value for cell in _cells(sheet)}
+        if None in cells.values():
+            with closing(openpyxl.load_workbook(file, read_only=True)) as book:
+                _check_formulas(book[sheet.title], cells)
+    rows = _rows({k: v for k, v in cells.items() if v is not None}, request.decimal or ".")
+    texts = (cell for row in rows for cell in row.cells)
+    table = find_table(rows, Notation.of(texts, request.decimal, True), request.header, "Row")
+    return interpret(table, dataclasses.replace(request, variable=column))
+
+
+def _sheet(book: Any, variable: str | None) -> tuple[Any, str | None]:
+    """The sheet, and what is left of `variable` to name a column. No sheet's name has a slash."""
+    sheets = {sheet.title: sheet for sheet in book.worksheets}
+    name, _, column = (variable or "").partition("/")
+    if name in sheets:
+        return sheets[name], column or None
+    shown = [name for name, sheet in sheets.items() if sheet.sheet_state == "visible"]
+    used = [name for name in shown if any(cell.value is not None for cell in _cells(sheets[name]))]
+    used = [name for name in used if _has_numbers(sheets[name])] or used
+    if len(used) > 1:
+        raise Refusal(
+            f"It has several sheets. Name one of these as the variable: {some(used)}. "
+            "For a long table's column of values, write 'sheet/column'."
+        )
+    return sheets[(used or list(sheets))[0]], variable
+
+
+def _has_numbers(sheet: Any) -> bool:
+    """Whether a sheet has more cells like numbers than a page of notes might."""
+    numbers = (c for c in _cells(sheet) if c.value is not None and _NUMBER.fullmatch(str(c.value)))
+    return len(list(itertools.islice(numbers, 2))) == 2
+
+
+def _cells(sheet: Any) -> Iterator[Any]:
+    from openpyxl.cell.read_only import EMPTY_CELL
+
+    sheet.reset_dimensions()  # The stored size may be wrong, and rows would be cut or padded to it.
+    for line, row in enumerate(sheet.iter_rows(), 1):
+        if line > _LAST_ROW:
+            raise Refusal(f"It has more rows than a sheet can. {DAMAGED}")
+        for cell in row:
+            # A formula whose result is empty text has no value, and the type "str".
+            if cell is not EMPTY_CELL and (cell.value is not None or cell.data_type == "n"):
+                yield cell
+
+
+def _check_formulas(sheet: Any, cells: Cells) -> None:
+    for cell in _cells(sheet):
+        if cell.data_type == "f" and cells.get((cell.row, cell.column), "") is None:
+            raise Refusal(
+                f"Cell {cell.coordinate} has a formula but no stored result. "
+                "Open the workbook in a spreadsheet program, and save it."
+            )
+
+
+def _rows(cells: Cells, decimal: str) -> list[Row]:
+    from openpyxl.utils import get_column_letter
+
+    if not cells:
+        return []
+    lines, columns = zip(*cells)
+    left, width = min(columns), max(columns) - min(columns) + 1
+    if (max(lines) - min(lines) + 1) * width > 10_000 + 100 * len(cells):
+        line, column = max(cells, key=lambda position: position[0] * position[1])
+        raise Refusal(
+            f"Its cells reach {get_column_letter(column)}{line}, but only {len(cells):,} are "
+            "filled. Delete those that lie far from the table."
+        )
+    rows = {line: [""] * width for line in range(min(lines), max(lines) + 1)}
+    for (line, column), value in cells.items():
+        rows[line][column - left] = _text(value, decimal)
+    return [Row(line, texts) for line, texts in rows.items()]
+
+
+def _text(value: Any, decimal: str) -> str:
+    if isinstance(value, float):
+        return repr(value).replace(".", decimal)
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return str(value.date())
+    return tidy(str(value))

@@ -1,0 +1,115 @@
+"""Helpers that let one function serve NumPy on the host and JAX under a trace.
+
+NumPy costs no compilation and no copy. Matrices may have leading batch axes throughout.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy array, a JAX array or a tracer."""
+
+Tree: TypeAlias = Any
+"""A pytree of arrays."""
+
+
+def namespace(*arrays: Array) -> Any:
+    """`jax.numpy` if any argument belongs to JAX, else `numpy`."""
+    for array in arrays:
+        if type(array) is not np.ndarray and isinstance(array, jax.Array):
+            return jnp
+    return np
+
+
+def is_traced(tree: Tree) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def on_host(tree: Tree) -> Tree:
+    return jax.tree.map(np.asarray, tree)
+
+
+def double(dtype: Any) -> np.dtype:
+    """float64, or complex128 for a complex type."""
+    return np.dtype(np.complex128 if np.dtype(dtype).kind == "c" else np.float64)
+
+
+def hermitian(matrix: Array) -> Array:
+    return matrix.conj().swapaxes(-1, -2)
+
+
+def squared(array: Array) -> Array:
+    """The squared modulus of each entry; unlike `abs(x) ** 2`, smooth at zero."""
+    return (array * array.conj()).real
+
+
+def sum_of_squares(array: Array, order: int) -> Array:
+    """The squared norm over the last `order` axes."""
+    flat = array.reshape(*array.shape[: array.ndim - order], -1)
+    return np.vecdot(flat, flat).real if namespace(flat) is np else squared(flat).sum(axis=-1)
+
+
+def along(values: Array, array: Array) -> Array:
+    """One value for each member of a batch, shaped to broadcast against the batch's arrays."""
+    if isinstance(values, (float, int)) or not values.ndim:
+        return values
+    return values.reshape(values.shape + (1,) * (array.ndim - values.ndim))
+
+
+def column_norms(matrix: Array) -> Array:
+    """Euclidean norms, kept just above zero so that they can divide and be differentiated."""
+    squares = squared(matrix).sum(axis=-2)
+    xp = namespace(squares)
+    return xp.sqrt(xp.maximum(squares, xp.finfo(squares.dtype).tiny ** 0.5))
+
+
+def unit(matrix: Array) -> Array:
+    """Columns scaled to unit norm. A zero column stays zero."""
+    return matrix / column_norms(matrix)[..., None, :]
+
+
+def phase(values: Array) -> Array:
+    """The sign or complex phase of each entry, and 1 at zero."""
+    xp = namespace(values)
+    return xp.where(values == 0, 1, xp.sign(values))
+
+
+def add_rows(parts: Array, rows: Array, length: int) -> Array:
+    """A matrix of a given length, with each row of `parts` added to the row that `rows` names."""
+    xp = namespace(parts, rows)
+    shape = (*parts.shape[:-2], length, parts.shape[-1])
+    if xp is not np:
+        return jnp.zeros(shape, parts.dtype).at[..., rows, :].add(parts)
+    # With flat indices, `add.at` is many times faster than with whole rows.
+    total = np.zeros(shape, parts.dtype)
+    places = (rows.astype(np.intp)[:, None] * shape[-1] + np.arange(shape[-1])).ravel()
+    for flat, own in zip(total.reshape(-1, length * shape[-1]), parts.reshape(-1, len(places))):
+        np.add.at(flat, places, own)
+    return total
+
+
+def one_at_a_time(function: Callable[[Array], Tree], matrix: Array) -> Tree:
+    """Apply a LAPACK routine, without a gradient and never as a batch.
+
+    Independent batched LAPACK calls in one program can deadlock jaxlib 0.10, so under `vmap` the
+    call becomes a loop.
+    """
+    if namespace(matrix) is np:
+        return function(matrix)
+    return jax.custom_batching.sequential_vmap(function)(jax.lax.stop_gradient(matrix))
+
+
+def nothing(shape: Sequence[int], dtype: Any = float) -> np.ndarray:
+    """Zeros that take no memory."""
+    return np.broadcast_to(np.zeros((), dtype), shape)
+
+
+def pad(array: Array, shape: Sequence[int]) -> Array:
+    """Zeros after the last entries, up to a shape."""
+    if tuple(shape) == array.shape:
+        return array
+    return namespace(array).pad(array, [(0, n - own) for n, own in zip(shape, array.shape)])

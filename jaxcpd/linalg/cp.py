@@ -1,0 +1,58 @@
+"""The CP model (Cohen et al. 2016, Eq. 2)."""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from jaxcpd.linalg.arrays import Array, column_norms, sum_of_squares
+from jaxcpd.linalg.products import halves, khatri_rao
+
+
+class CP(NamedTuple):
+    """A sum of components: `weights[r]` times the outer product of column r of each factor.
+
+    TensorLy and TLViz accept it as it is.
+    """
+
+    weights: Array
+    factors: list[Array]
+
+
+def absorb(model: CP, axis: int = 0) -> list[Array]:
+    """The factors, with the weights multiplied into one of them."""
+    axis %= len(model.factors)
+    weights = model.weights[..., None, :]
+    return [f * weights if k == axis else f for k, f in enumerate(model.factors)]
+
+
+def normalise(model: CP, skip: Collection[int] = ()) -> CP:
+    """The same tensor, with unit-norm columns on every axis but those to skip."""
+    norms = {k: column_norms(factor) for k, factor in enumerate(model.factors) if k not in skip}
+    factors = [f / norms[k][..., None, :] if k in norms else f for k, f in enumerate(model.factors)]
+    return CP(model.weights * math.prod(norms.values()), factors)
+
+
+def expand(factors: Sequence[Array]) -> Array:
+    """The dense tensor of factors with unit weights."""
+    shape = tuple(factor.shape[-2] for factor in factors)
+    split = halves(shape)
+    matrix = khatri_rao(factors[:split]) @ khatri_rao(factors[split:]).mT
+    return matrix.reshape(matrix.shape[:-2] + shape)
+
+
+def squared_distance(factors: Sequence[Array], tensor: Array) -> Array:
+    """The squared norm of a tensor less that of some factors, with one temporary array."""
+    residual = expand(factors)
+    if type(residual) is type(tensor) and residual.dtype == tensor.dtype:
+        residual -= tensor
+    else:
+        residual = residual - tensor
+    return sum_of_squares(residual, len(factors))
+
+
+def parameters(lengths: Sequence[float], rank: int) -> float:
+    """The free numbers in a model: less a scale for each column, or for a matrix a rotation."""
+    if len(lengths) > 2:
+        return rank * (sum(lengths) - len(lengths) + 1)
+    most = min(rank, *lengths)
+    return most * (sum(lengths) - most)

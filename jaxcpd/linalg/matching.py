@@ -1,0 +1,66 @@
+"""How alike two models are."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxcpd.linalg.arrays import Array, double, hermitian, unit
+from jaxcpd.linalg.cp import CP
+
+
+def match_score(a: CP, b: CP) -> float:
+    """The factor match score of two models, from 0 to 1; blind to order, sign and scale.
+
+    Two components score the product, over modes, of the absolute cosines between their columns.
+    Components are paired to make the total greatest, and the mean over pairs is returned. If the
+    ranks differ, the larger model's spare components are left out. A zero column scores 0, and a
+    NaN entry counts as 0.
+    """
+    first, second = _factors(a), _factors(b)
+    shapes = [tuple(len(factor) for factor in factors) for factors in (first, second)]
+    if shapes[0] != shapes[1]:
+        raise ValueError(f"Cannot match a model of shape {shapes[0]} with one of {shapes[1]}.")
+    return float(match_scores(first, [factor[None] for factor in second])[0])
+
+
+def match_scores(factors: Sequence[Array], stacks: Sequence[Array]) -> np.ndarray:
+    """The `match_score` of one model's factors with each of many, stacked along a first axis."""
+    pairs = np.asarray(math.prod(cosines(_tame(x), _tame(y)) for x, y in zip(factors, stacks)))
+    return np.minimum([scores[assign(-scores)].sum() / min(scores.shape) for scores in pairs], 1)
+
+
+def cosines(a: Array, b: Array) -> np.ndarray:
+    """The absolute cosine between each column of one matrix and each of another."""
+    return np.abs(hermitian(unit(a)) @ unit(b))
+
+
+def assign(costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and columns of the cheapest one-to-one pairing."""
+    cheapest = costs.argmin(axis=1)
+    if len(set(cheapest.tolist())) == len(costs):
+        return np.arange(len(costs)), cheapest
+    from scipy.optimize import linear_sum_assignment  # Slow to import, and most fits do without.
+
+    return linear_sum_assignment(costs)
+
+
+def _factors(model: CP) -> list[np.ndarray]:
+    try:
+        _, factors = model
+        matrices = [np.asarray(factor) for factor in factors]
+    except (TypeError, ValueError):
+        matrices = []
+    if not matrices or any(m.ndim != 2 or m.shape[1] != matrices[0].shape[1] for m in matrices):
+        raise TypeError(
+            "match_score takes two models, each a pair (weights, factors) such as result[name], "
+            "whose factors are matrices with one column for each component."
+        )
+    return matrices
+
+
+def _tame(factor: np.ndarray) -> np.ndarray:
+    """Zero for entries that are not finite, and columns that can be squared."""
+    factor = np.where(np.isfinite(factor), factor, 0).astype(double(factor.dtype))
+    peaks = np.abs(factor).max(axis=-2, keepdims=True)
+    return factor / np.where(peaks > 0, peaks, 1)

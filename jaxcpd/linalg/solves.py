@@ -1,0 +1,200 @@
+"""Small positive semidefinite systems."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcpd import defaults
+from jaxcpd.linalg.arrays import Array, Tree, namespace
+from jaxcpd.linalg.loops import repeat, until_done
+from jaxcpd.linalg.products import gram, times_gram
+from jaxcpd.linalg.trees import inner, moved, scaled
+
+
+class Quadratic(NamedTuple):
+    """A loss as a function of one factor X: Re tr(X gram X^H) - 2 Re <X, target> + constant.
+
+    `gram` is rank x rank, or has one more axis if each row of X has its own.
+    """
+
+    gram: Array
+    target: Array
+
+    @property
+    def by_row(self) -> bool:
+        return self.gram.ndim > self.target.ndim
+
+    def plus(self, other: "Quadratic") -> "Quadratic":
+        return Quadratic(add_grams([self.gram, other.gram]), self.target + other.target)
+
+    def descent(self, factor: Array) -> Array:
+        """Minus half the gradient."""
+        return self.target - times_gram(factor, self.gram)
+
+    def change(self, old: Array, new: Array, batch: int = 0) -> Array:
+        """The loss at `new` less that at `old`, with no cancellation of large numbers."""
+        step = new - old
+        return inner(step, times_gram(step, self.gram) - 2 * self.descent(old), batch)
+
+    def in_weights(self, factor: Array) -> "Quadratic":
+        """The same loss as a function of a row of weights that multiplies the factor's columns."""
+        target = (factor.conj() * self.target).sum(axis=-2, keepdims=True)
+        return Quadratic(gram_of_weights(factor, self.gram), target)
+
+    def minimiser(self, factor: Array, free: np.ndarray | None = None) -> Array:
+        """The best factor; where several are as good, the one nearest to `factor`.
+
+        If `free` marks some columns, the others are held.
+        """
+        descent, grams = self.descent(factor), self.gram
+        if free is not None:
+            descent, grams = descent * free, grams * np.outer(free, free)
+        if (
+            grams.ndim > descent.ndim and namespace(descent) is np
+        ):  # One solve is cheaper than an inverse.
+            return factor + np.linalg.solve(_shifted(grams).mT, descent[..., None])[..., 0]
+        return factor + times_gram(descent, invert(grams))
+
+    def bounded_minimiser(
+        self, factor: Array, lower: Array, free: np.ndarray | None = None
+    ) -> Array:
+        """A better factor, by exact steps on one column at a time (HALS).
+
+        Each column stays at or above its entry of `lower`.
+        """
+        xp, rank = namespace(factor, self.target), factor.shape[-1]
+        squares = diagonal(self.gram if self.by_row else self.gram[..., None, :, :])
+        gives = (1 if free is None else free) / (
+            squares + (squares <= np.finfo(squares.dtype).tiny)
+        )
+        # Columns become rows, so that each step works on contiguous memory.
+        gives, lower = gives.mT, xp.asarray(lower, factor.dtype)
+        alone = self.target.mT * gives
+        if self.by_row:
+            others = xp.moveaxis(self.gram, -3, -1) * gives[..., None, :, :]
+        else:
+            others = self.gram * gives.mT
+
+        def improve(count: int, columns: Array) -> Array:
+            k = count % rank
+            if self.by_row:
+                overlap = (others[..., k, :] * columns).sum(axis=-2)
+            else:
+                overlap = (others[..., None, :, k] @ columns)[..., 0, :]
+            column = xp.maximum(columns[..., k, :] + (alone[..., k, :] - overlap), lower[..., k])
+            if xp is not np:
+                return columns.at[..., k, :].set(column)
+            columns[..., k, :] = column
+            return columns
+
+        columns = np.array(factor.mT, order="C") if xp is np else jnp.asarray(factor.mT)
+        return repeat(defaults.HALS_CYCLES * rank, improve, columns).mT
+
+
+def add_grams(grams: Sequence[Array]) -> Array:
+    """The sum of Gram matrices, some of which may have one for each row."""
+    if len(grams) == 1:
+        return grams[0]
+    most = max(gram.ndim for gram in grams)
+    return functools.reduce(
+        operator.add, (g if g.ndim == most else g[..., None, :, :] for g in grams)
+    )
+
+
+def gram_of_weights(factor: Array, grams: Array) -> Array:
+    if grams.ndim <= factor.ndim:
+        return grams * gram([factor])
+    return (factor[..., :, None] * grams * factor.conj()[..., None, :]).sum(axis=-3)
+
+
+def diagonal(grams: Array) -> Array:
+    return grams.diagonal(0, -2, -1).real
+
+
+def as_diagonal(values: Array) -> Array:
+    return values[..., None] * np.eye(values.shape[-1], dtype=bool)
+
+
+def mean_gram(grams: Array, batch: int = 0) -> Array:
+    """One Gram matrix that stands for those of all rows."""
+    return grams if grams.ndim == batch + 2 else grams.mean(axis=-3)
+
+
+def invert(grams: Array) -> Array:
+    """The inverse of each Gram matrix, with its diagonal raised by a few rounding errors.
+
+    Solve for a *step* with it, as in `X + descent @ inverse`. The shift then biases nothing, and
+    directions that a singular matrix leaves free stay where they are.
+    """
+    return np.linalg.inv(_shifted(grams)) if isinstance(grams, np.ndarray) else _gauss_jordan(grams)
+
+
+def _shifted(grams: np.ndarray) -> np.ndarray:
+    scale, floor = _shifts(grams.shape[-1], grams.dtype)
+    return grams * scale + floor
+
+
+@functools.lru_cache(maxsize=64)
+def _shifts(size: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """A column of zeros has no descent, so any number that can be inverted serves it."""
+    limits = np.finfo(dtype)
+    identity = np.eye(size, dtype=limits.dtype)
+    return 1 + defaults.GRAM_SHIFT * limits.eps * identity, limits.tiny / limits.eps * identity
+
+
+@jax.jit
+def _gauss_jordan(grams: Array) -> Array:
+    """Not LAPACK, which gives NaN for singular matrices and in batches can deadlock jaxlib 0.10."""
+    size = grams.shape[-1]
+    shift = defaults.GRAM_SHIFT * jnp.finfo(grams.dtype).eps
+    squares = diagonal(grams)
+    alive = squares > jnp.finfo(grams.dtype).tiny
+    scale = jnp.where(alive, jax.lax.rsqrt(jnp.where(alive, squares, 1)), 0)
+    identity = np.eye(size, dtype=grams.dtype).reshape((1,) * (grams.ndim - 2) + (size, size))
+    index = jnp.arange(size).reshape((1,) * (grams.ndim - 1) + (size,))
+
+    def eliminate(k: Array, matrix: Array) -> Array:
+        row = jax.lax.dynamic_index_in_dim(matrix, k, matrix.ndim - 2)
+        column = jax.lax.dynamic_index_in_dim(matrix, k, matrix.ndim - 1)
+        pivot = jax.lax.dynamic_index_in_dim(row, k, matrix.ndim - 1).real
+        in_row, in_column = index.mT == k, index == k
+        row = jnp.where(in_column, 1, row) / jnp.maximum(pivot, shift)
+        return jnp.where(in_row, row, jnp.where(in_column, 0, matrix) - column * row)
+
+    left, right = scale[..., :, None], scale[..., None, :]
+    balanced = grams * left * right + shift * identity
+    return jax.lax.fori_loop(0, size, eliminate, balanced) * left * right
+
+
+def conjugate_gradients(
+    operator: Callable[[Tree], Tree],
+    target: Tree,
+    precondition: Callable[[Tree], Tree],
+    tol: float,
+    max_steps: int,
+    batch: int = 0,
+) -> Tree:
+    """Approach operator(x) = target from zero. Every step lowers the underlying quadratic."""
+    xp = namespace(*jax.tree.leaves(target))
+
+    def step(state: tuple) -> tuple:
+        count, x, residual, direction, previous, first, _ = state
+        guided = precondition(residual)
+        size = inner(residual, guided, batch)
+        first = xp.where(count == 0, size, first)
+        direction = moved(guided, size / previous, direction)
+        image = operator(direction)
+        curvature = inner(direction, image, batch)
+        useful = (curvature > 0) & (size > 0)
+        length = xp.where(useful, size / xp.where(useful, curvature, 1), 0)
+        x, residual = moved(x, length, direction), moved(residual, -length, image)
+        return count + 1, x, residual, direction, size, first, useful & (size > tol**2 * first)
+
+    zero, one = scaled(0, target), xp.ones_like(inner(target, target, batch))
+    state = (xp.zeros(one.shape, np.int32), zero, target, zero, one, one, one > 0)
+    return until_done(lambda s: (s[0] < max_steps) & s[-1], step, state)[1]

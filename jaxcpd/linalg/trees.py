@@ -1,0 +1,107 @@
+"""Pytrees as vectors. Complex entries count as two real ones.
+
+Where the leaves have leading batch axes, a length or a condition has one value for each member.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcpd.linalg.arrays import Array, Tree, along, namespace
+
+
+def inner(a: Tree, b: Tree, batch: int = 0) -> Array:
+    """The inner product, over all but the first `batch` axes."""
+    products = ((x.conj() * y).real for x, y in zip(jax.tree.leaves(a), jax.tree.leaves(b)))
+    return sum(product.sum(tuple(range(batch, product.ndim))) for product in products)
+
+
+def moved(point: Tree, length: Array, direction: Tree) -> Tree:
+    """point + length x direction."""
+    return jax.tree.map(lambda x, d: x + along(length, d) * d, point, direction)
+
+
+def difference(a: Tree, b: Tree) -> Tree:
+    return jax.tree.map(operator.sub, a, b)
+
+
+def scaled(factor: Array, tree: Tree) -> Tree:
+    return jax.tree.map(lambda x: along(factor, x) * x, tree)
+
+
+def select(condition: Array, a: Tree, b: Tree) -> Tree:
+    xp = namespace(condition)
+    if xp is np and (chosen := np.count_nonzero(condition)) in (0, np.size(condition)):
+        return a if chosen else b
+    return jax.tree.map(lambda x, y: xp.where(along(condition, x), x, y), a, b)
+
+
+def flattened(tree: Tree, batch: tuple[int, ...]) -> Array:
+    """All leaves as one vector, for each member of a batch of this shape."""
+    leaves = jax.tree.leaves(tree)
+    return namespace(*leaves).concatenate([x.reshape(*batch, -1) for x in leaves], axis=-1)
+
+
+def unflattened(vector: Array, like: Tree) -> Tree:
+    """Undo `flattened`."""
+    (leaves, structure), parts, end = jax.tree.flatten(like), [], 0
+    for leaf in leaves:
+        begin, end = end, end + math.prod(leaf.shape[vector.ndim - 1 :])
+        part = vector[..., begin:end].reshape(leaf.shape)
+        if part.dtype != leaf.dtype:
+            part = (part if leaf.dtype.kind == "c" else part.real).astype(leaf.dtype)
+        parts.append(part)
+    return structure.unflatten(parts)
+
+
+def stacked(trees: Sequence[Tree], axis: int = 0) -> Tree:
+    return jax.tree.map(lambda *leaves: namespace(*leaves).stack(leaves, axis), *trees)
+
+
+def joined(trees: Sequence[Tree]) -> Tree:
+    """Stacks on the host, one after another."""
+    if len(trees) == 1:
+        return trees[0]
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
+
+
+def rows_of(tree: Tree, rows: Any) -> Tree:
+    return jax.tree.map(lambda leaf: leaf[rows], tree)
+
+
+def each_row(tree: Tree) -> list[Tree]:
+    leaves, structure = jax.tree.flatten(tree)
+    return [jax.tree.unflatten(structure, row) for row in zip(*leaves)]
+
+
+def apart(array: Array, axis: int = 0) -> Sequence[Array]:
+    """Undo `stacked` for one array."""
+    return (
+        jnp.unstack(array, axis=axis)
+        if isinstance(array, jax.Array)
+        else np.moveaxis(array, axis, 0)
+    )
+
+
+def conjugate(tree: Tree) -> Tree:
+    return jax.tree.map(jnp.conj, tree)
+
+
+def value_and_gradient(function: Callable[[Tree], Array], point: Tree) -> tuple[Array, Tree]:
+    """A value and its direction of steepest ascent, the conjugate of what `jax.grad` gives."""
+    value, gradient = jax.value_and_grad(function)(point)
+    return value, conjugate(gradient)
+
+
+def linearise(
+    function: Callable[[Tree], Tree], point: Tree
+) -> tuple[Tree, Callable[[Tree], Tree], Callable[[Tree], Tree]]:
+    """The value at a point, the Jacobian there as a function, and the Jacobian's adjoint."""
+    value, push = jax.linearize(function, point)
+    transpose = jax.linear_transpose(push, point)
+    return value, push, lambda tree: conjugate(transpose(conjugate(tree))[0])

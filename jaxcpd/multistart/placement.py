@@ -1,0 +1,188 @@
+"""How a batch of starts is stepped: on NumPy, or by one compiled program."""
+
+import abc
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcpd import defaults
+from jaxcpd.data.threads import parallel_map, worker_threads
+from jaxcpd.linalg.arrays import Tree, on_host
+from jaxcpd.linalg.programs import compiled, program
+from jaxcpd.linalg.trees import joined, rows_of
+from jaxcpd.objective.objective import Objective
+from jaxcpd.solvers.base import Iterate, Solver
+from jaxcpd.solvers.driver import Code, State, advance, advance_batch, begin
+from jaxcpd.stacking.packing import packed
+
+
+class Placement(abc.ABC):
+    """States rest on the host between chunks of steps, stacked along a first axis.
+
+    Attributes:
+        width: The starts in a batch.
+        work: The multiplications that a sweep over a batch takes on one device.
+    """
+
+    width: int
+    work: int
+
+    @abc.abstractmethod
+    def begin(self, params: Tree) -> State:
+        """The states of new starts."""
+
+    @abc.abstractmethod
+    def params(self, states: State) -> Tree: ...
+
+    @abc.abstractmethod
+    def run(self, batch: State, count: int) -> State:
+        """Take up to `count` steps in one batch."""
+
+    def advance(self, states: State, count: int) -> State:
+        return joined(self.each(lambda batch: self.run(batch, count), self.batches(states)))
+
+    def after(self, states: State) -> tuple["Placement", State]:
+        """Where some unfinished starts are to go on, and their states there."""
+        return self, states
+
+    def batches(self, tree: Tree) -> list[Tree]:
+        size = len(jax.tree.leaves(tree)[0])
+        if size <= self.width:
+            return [tree]
+        return [rows_of(tree, slice(k, k + self.width)) for k in range(0, size, self.width)]
+
+    def each(self, function: Callable[[Tree], State], batches: list[Tree]) -> list[State]:
+        """A CPU runs batches side by side, since there is little to share out within one."""
+        with worker_threads(math.inf if len(batches) > 1 else 0):
+            return list(parallel_map(function, batches, len(batches)))
+
+
+class OnNumPy(Placement):
+    """Nothing is compiled. A start that overflows ends, so NumPy need not warn of it."""
+
+    def __init__(self, objective: Objective, solver: Solver, starts: int) -> None:
+        leaves = objective.loaded()
+        self.objective = jax.tree.map(_contiguous, leaves)
+        self.solver, self.starts, work = solver, starts, objective.work
+        self.width = even_width(starts, defaults.NUMPY_BATCH_WORK // work)
+        self.work = work * self.width
+
+    def begin(self, params: Tree) -> State:
+        with np.errstate(all="ignore"):
+            first = functools.partial(begin, self.objective, self.solver)
+            return joined(self.each(first, self.batches(params)))
+
+    def params(self, states: State) -> Tree:
+        return states.iterate.params
+
+    def run(self, batch: State, count: int) -> State:
+        with np.errstate(all="ignore"):
+            if len(batch.code) > 1:
+                return advance(self.objective, self.solver, batch, count)
+            alone = advance(self.objective, self.solver, rows_of(batch, 0), count)
+            return jax.tree.map(lambda leaf: np.asarray(leaf)[None], alone)
+
+    def after(self, states: State) -> tuple[Placement, State]:
+        """A start that crawls is worth a program, as it would soon take as long as compiling."""
+        if states.steps.max() * self.solver.effort() < defaults.NUMPY_STEPS:
+            return self, states
+        device = OnDevice(self.objective, self.solver, self.starts)
+        return device, device.begin(self.params(states))._replace(steps=states.steps)
+
+
+class Compiled(Placement):
+    """Every batch has one width, so that one program serves. It also begins the new starts."""
+
+    def __init__(self, work: int, starts: int, devices: int = 1) -> None:
+        each = math.ceil(starts / devices)
+        if jax.default_backend() == "cpu":
+            least, most = defaults.CPU_WIDTH
+            most = min(defaults.BATCH_WORK // work, np.clip(each // defaults.BATCHES, least, most))
+        else:
+            most = min(defaults.ACCELERATOR_BATCH_WORK // work, defaults.ACCELERATOR_WIDTH)
+        width = even_width(each, most)
+        self.width, self.work = devices * width, work * width
+
+    @abc.abstractmethod
+    def pack(self, params: Tree) -> Tree:
+        """Stacked parameters in the form in which they are stepped."""
+
+    @abc.abstractmethod
+    def carry(self, packed: Tree) -> Tree:
+        """Things with the shapes and types of one start's `carry`."""
+
+    def begin(self, params: Tree) -> State:
+        packed = self.pack(params)
+        size = len(jax.tree.leaves(packed)[0])
+        like = self.carry(rows_of(packed, 0))
+        carry = jax.tree.map(lambda leaf: np.zeros((size, *leaf.shape), leaf.dtype), like)
+        unknown, steps = np.full(size, np.inf), np.zeros(size, np.int32)
+        return State(Iterate(packed, unknown, unknown, carry), steps, steps + np.int32(Code.NEW))
+
+    def advance(self, states: State, count: int) -> State:
+        size = len(states.code)
+        if spare := -size % self.width:
+            filler = rows_of(states, np.zeros(spare, int))
+            states = joined([states, filler._replace(code=np.full(spare, Code.LOST, np.int32))])
+        return rows_of(super().advance(states, count), slice(size))
+
+
+class OnDevice(Compiled):
+    """JAX's default device has the whole objective, with alike data sets stacked."""
+
+    def __init__(self, objective: Objective, solver: Solver, starts: int, devices: int = 1) -> None:
+        super().__init__(objective.work, starts, devices)
+        self.objective, self.solver = self.put(packed(objective.loaded())), solver
+
+    def put(self, tree: Tree) -> Tree:
+        """A compiled call takes a small array from the host much faster than `device_put` does."""
+        return jax.tree.map(lambda x: jax.device_put(x) if np.size(x) > defaults.PUT else x, tree)
+
+    def pack(self, params: Tree) -> Tree:
+        return self.objective.pack(params, axis=1)
+
+    def params(self, states: State) -> Tree:
+        return self.objective.unpack(states.iterate.params, axis=1)
+
+    def carry(self, packed: Tree) -> Tree:
+        arguments = self.objective, self.solver, packed
+        return program(_first_carry, *arguments).eval_shape(*arguments)
+
+    def run(self, batch: State, count: int) -> State:
+        return on_host(compiled(advance_batch, self.objective, self.solver, batch, count))
+
+    def each(self, function: Callable[[Tree], State], batches: list[Tree]) -> list[State]:
+        if jax.default_backend() != "cpu":
+            return list(map(function, batches))
+        config: Any = jax.config
+        x64, device = config.jax_enable_x64, config.jax_default_device
+        precision = config.jax_default_matmul_precision
+
+        def with_settings(batch: State) -> State:
+            """These belong to the calling thread."""
+            with (
+                jax.enable_x64(x64),
+                jax.default_device(device),
+                jax.default_matmul_precision(precision),
+            ):
+                return function(batch)
+
+        return super().each(with_settings, batches)
+
+
+def _contiguous(leaf: Any) -> Any:
+    """Arrays in NumPy, and laid out so that no product copies them."""
+    return np.asarray(leaf, order="C") if isinstance(leaf, np.ndarray | jax.Array) else leaf
+
+
+def _first_carry(objective: Objective, solver: Solver, params: Tree) -> Tree:
+    return solver.init(objective, params)
+
+
+def even_width(starts: int, most: float) -> int:
+    """The width of batches that share the starts evenly."""
+    return math.ceil(starts / math.ceil(starts / max(most, 1)))

@@ -1,0 +1,111 @@
+"""Which solvers a fit tries, in which order, and on which starts."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcpd import defaults
+from jaxcpd.data import progress
+from jaxcpd.multistart.batches import Start, run_starts
+from jaxcpd.multistart.executor import LOCAL, Executor
+from jaxcpd.multistart.starts import Given, StartingPoints
+from jaxcpd.objective.objective import Objective
+from jaxcpd.solvers.als import ALS, BlockDescent
+from jaxcpd.solvers.base import Solver
+from jaxcpd.solvers.driver import Code
+from jaxcpd.solvers.gauss_newton import GaussNewton
+from jaxcpd.solvers.lbfgs import LBFGS
+
+
+class Plan(NamedTuple):
+    """Stages of solvers. A later one takes over only if the best start has run out of steps.
+
+    If the plan `prunes`, starts that have plainly lost are ended, and only the best few go on.
+    """
+
+    solvers: tuple[Solver, ...]
+    executor: Executor = LOCAL
+    prunes: bool = False
+    done: tuple[Solver, ...] = ()
+
+    def for_refinement(self) -> "Plan":
+        return Plan(tuple(solver.for_refinement() for solver in self.solvers), self.executor)
+
+
+class Outcome(NamedTuple):
+    """Every start at its end, the objective that they belong to, and the stages still in play."""
+
+    objective: Objective
+    starts: list[Start]
+    plan: Plan
+
+    @property
+    def leader(self) -> Start:
+        """The best start.
+
+        Of those that differ only by rounding and tolerance the first is taken, so that a change of
+        units, which changes the rounding, does not change the choice.
+        """
+        least, objective = min(start.loss for start in self.starts), self.objective
+        tie = defaults.TIE * abs(least - objective.offset) + objective.floor
+        tied = [start for start in self.starts if start.loss <= least + tie]
+        return min(tied, key=lambda start: start.code != Code.CONVERGED)
+
+
+def multistart(
+    objective: Objective,
+    points: StartingPoints,
+    plan: Plan,
+    activity: str = "fitting",
+    like: int | None = None,
+) -> Outcome:
+    """Run the stages of a plan.
+
+    The first stage's batches are as wide as for `like` starts, to share an earlier run's program.
+    """
+    starts: dict[int, Start] = {}
+    numbers, like = list(range(len(points))), like or len(points)
+    while True:
+        solver, *later = plan.solvers
+        horizon = solver.max_steps * (defaults.HORIZON if later else 1) if plan.prunes else None
+        placement = plan.executor.place(objective, solver, like)
+        for ended, share in run_starts(
+            objective, solver, points, placement, plan.executor, horizon
+        ):
+            for k, end in ended.items():
+                earlier = starts[numbers[k]].steps if numbers[k] in starts else 0
+                starts[numbers[k]] = end._replace(steps=earlier + end.steps)
+            progress.report(activity, share)
+        outcome = Outcome(objective, [starts[k] for k in range(len(starts))], plan)
+        if not later or outcome.leader.code != Code.MAX_STEPS:
+            return outcome
+        numbers = [k for k, start in enumerate(outcome.starts) if start.code == Code.MAX_STEPS]
+        numbers = sorted(numbers, key=lambda k: starts[k].loss)
+        numbers = numbers[: defaults.HANDED_ON] if plan.prunes else numbers
+        points = Given([starts[k].params for k in numbers])
+        plan = plan._replace(solvers=tuple(later), done=(*plan.done, solver))
+        like = len(numbers) if plan.executor.on_numpy(objective, later[0], len(numbers)) else 1
+
+
+def choose(objective: Objective, solver: Any) -> tuple[Solver, ...]:
+    """The solvers to try in turn: the user's, or else the fastest that can handle the objective.
+
+    Accelerated ALS finishes most problems. Gauss-Newton takes over where it crawls, for fewer steps
+    if they are dear.
+    """
+    if solver is None:
+        steps = int(np.clip(defaults.NEWTON_WORK // objective.work, *defaults.NEWTON_STEPS))
+        both = ALS(max_steps=defaults.ALS_STEPS), GaussNewton(max_steps=steps)
+        plans = [both, (ALS(),), (LBFGS(),), (BlockDescent(),)]
+        return next(p for p in plans if not any(s.objection(objective) for s in p))
+    if not isinstance(solver, Solver):
+        raise TypeError(
+            f"solver must be ALS(), GaussNewton(), LBFGS() or Optax(optimizer), not {solver!r}."
+        )
+    if (objection := solver.objection(objective)) is not None:
+        able = [f"{type(s).__name__}()" for s in (ALS(), LBFGS()) if not s.objection(objective)]
+        raise ValueError(
+            f"{type(solver).__name__} cannot fit this problem: {objection}. "
+            f"Leave solver out{''.join(f', or use {name}' for name in able)}."
+        )
+    return (solver,)

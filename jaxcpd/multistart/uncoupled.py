@@ -1,0 +1,148 @@
+"""Fits of one data set by itself, on NumPy, for starting points and noise levels."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from jaxcpd import defaults
+from jaxcpd.constraints.base import Constraint
+from jaxcpd.constraints.placed import Constraints, Placed
+from jaxcpd.couplings.exact import Exact
+from jaxcpd.couplings.layout import Layout, Member
+from jaxcpd.forms.base import Form
+from jaxcpd.linalg.arrays import Array, Tree, unit
+from jaxcpd.linalg.cp import CP
+from jaxcpd.linalg.gevd import Gevd
+from jaxcpd.linalg.node import changed
+from jaxcpd.linalg.products import gram
+from jaxcpd.linalg.solves import diagonal
+from jaxcpd.linalg.subspaces import lift
+from jaxcpd.objective.mode import Mode
+from jaxcpd.objective.objective import Objective
+from jaxcpd.objective.term import Term
+from jaxcpd.solvers.als import ALS
+from jaxcpd.solvers.driver import advance, begin
+from jaxcpd.solvers.sweep import sweep
+
+
+def fit_alone(
+    form: Form, rank: int, *, careful: bool = False, start: Sequence[Array] | None = None
+) -> list[np.ndarray]:
+    """A `Fit`. With gaps, a careful one is the best of several, run on until it settles."""
+    if start is not None:
+        return als(form, start, defaults.ROUGH_SWEEPS).factors
+    rng, (tensor, _, bases) = np.random.default_rng(0), form.approximation(rank)
+    gevd = Gevd(tensor, rank)
+    if not careful or form.observed(0) is None:
+        return als(form, rough_fit(form, gevd, rng, bases=bases), defaults.POLISHING_SWEEPS).factors
+    small = form.work(1) * rank <= defaults.SMALL_FIT
+    attempts, sweeps, tol = defaults.CAREFUL_SMALL if small else defaults.CAREFUL_LARGE
+    fits = [rough_fit(form, gevd, rng, not k, bases) for k in range(attempts)]
+    # Fitting spare components and dropping them escapes many local optima.
+    spare = rough_fit(form, Gevd(tensor, rank + 2), rng, bases=bases)
+    strongest = np.argsort(-diagonal(gram(spare)))[:rank]
+    fits.append(rough_als(form, [factor[:, strongest] for factor in spare]).factors)
+    return als(form, min(fits, key=form.error), sweeps, tol=tol).factors
+
+
+def rough_fit(
+    form: Form,
+    gevd: Gevd,
+    rng: np.random.Generator,
+    first: bool = True,
+    bases: Sequence[Array | None] = (),
+    polished: bool = True,
+) -> list[np.ndarray]:
+    """Factors from a GEVD where the shape allows one, else from a random start.
+
+    The `first` attempt also tries the two dominant slices, which resist noise best but can miss
+    components altogether. `bases` lift the GEVD's factors to the form's.
+    """
+    found = [gevd.factors(rng), gevd.factors() if first else None]
+    starts = [own for own in found if own is not None] or [
+        random_factors(gevd.tensor, gevd.rank, rng)
+    ]
+    starts = [list(map(lift, bases, own)) if bases else own for own in starts]
+    start = min(starts, key=form.error) if len(starts) > 1 else starts[0]
+    if found[0] is None or form.observed(0) is not None:
+        return rough_als(form, start).factors
+    return als(form, start, defaults.GEVD_SWEEPS).factors if polished else start
+
+
+def rough_als(
+    form: Form, factors: Sequence[Array], held: Mapping[int, np.ndarray] | None = None
+) -> CP:
+    return als(form, _ridged(form, factors, held), defaults.ROUGH_SWEEPS, held)
+
+
+def als(
+    form: Form,
+    factors: Sequence[Array],
+    sweeps: int,
+    held: Mapping[int, np.ndarray] | None = None,
+    tol: float = defaults.ROUGH_TOL,
+) -> CP:
+    """Sweep until the error stalls. By axis, `held` marks columns that must not change.
+
+    The weights are all 1 unless every axis has such columns.
+    """
+    objective, params = _alone(form, factors, held or {})
+    if sweeps <= defaults.GEVD_SWEEPS:  # Too few to gain from acceleration or a test.
+        for _ in range(sweeps):
+            params = sweep(objective, params, "exact")
+    else:
+        solver = ALS(tol=tol, max_steps=sweeps)
+        params = advance(objective, solver, begin(objective, solver, params), sweeps).iterate.params
+    return objective.local(params)[""]
+
+
+def random_factors(tensor: np.ndarray, rank: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """Unit-norm columns: positive for a non-negative tensor, else Gaussian."""
+    if np.iscomplexobj(tensor):
+        return [unit(rng.standard_normal((n, 2 * rank)).view(complex)) for n in tensor.shape]
+    draw = rng.random if tensor.min() >= 0 else rng.standard_normal
+    return [unit(draw((length, rank))) for length in tensor.shape]
+
+
+def _ridged(
+    form: Form, factors: Sequence[Array], held: Mapping[int, np.ndarray] | None = None
+) -> list[Array]:
+    """With gaps, first sweeps under a fading ridge keep rows with few entries from running away."""
+    if form.observed(0) is None:
+        return list(factors)
+    objective, params = _alone(form, factors, held or {})
+    for ridge in np.geomspace(*defaults.FADING_RIDGE) * form.entries / math.prod(form.shape):
+        ridged = changed(objective.terms[0], ridge=ridge)
+        params = sweep(changed(objective, terms=(ridged,)), params, "exact")
+    return objective.local(params)[""].factors
+
+
+class _Held(Constraint):
+    """Columns stay as they are."""
+
+    closed_form: ClassVar[bool] = True
+
+    @property
+    def scale(self) -> Literal["free", "unit", "own"]:
+        return "own"
+
+    def known(self) -> Array:
+        return np.empty(0)
+
+
+def _alone(
+    form: Form, factors: Sequence[Array], held: Mapping[int, np.ndarray]
+) -> tuple[Objective, Tree]:
+    """One form's objective, and the parameters of some factors. Free axes are updated first."""
+    rank, dtype, modes = factors[0].shape[1], np.result_type(*factors), []
+    for axis in sorted(range(len(factors)), key=lambda axis: axis in held):
+        layout = Layout(str(axis), (Member("", len(factors[axis]), tuple(range(rank))),))
+        columns = tuple(np.flatnonzero(held.get(axis, ())).tolist())
+        placed = (Placed(_Held(), "latent", columns, ("",)),) if columns else ()
+        modes.append(Mode(layout, Exact(), False, {}, Constraints(placed)))
+    term = Term("", tuple(map(str, range(len(factors)))), form, form.scale, 1.0)
+    own = {str(k): {"latent": np.asarray(f, dtype)} for k, f in enumerate(factors)}
+    params = {"weights": {"": np.ones(rank, dtype)}, "modes": own, "learned": {}}
+    return Objective((term,), tuple(modes), {}, False), params

@@ -1,0 +1,107 @@
+"""The general block solver under constraints."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcpd import defaults
+from jaxcpd.constraints.placed import Constraints
+from jaxcpd.couplings.block import Block, Params
+from jaxcpd.linalg.arrays import Array
+from jaxcpd.linalg.solves import as_diagonal, conjugate_gradients, diagonal
+from jaxcpd.linalg.trees import difference, inner, moved, scaled, select, stacked
+
+
+def constrained_minimiser(block: Block, constraints: Constraints) -> Params:
+    """Feasible parameters with a lower loss than the block's own, which must be feasible.
+
+    The multipliers start from the gradient, so nothing is carried between calls and an optimum is
+    a fixed point. ADMM need not descend, so a short projected gradient step stands by.
+    """
+    start = block.params
+    grams = {name: _only_diagonal(gram) for name, gram in block.grams.items()}
+    stiffness = _stiffness(block, grams, constraints)
+    pull = {key: defaults.ADMM_PULL * s * constraints.binds(key) for key, s in stiffness.items()}
+    inverse = block.inverse(
+        {name: block.grams[name] + defaults.ADMM_PULL * gram for name, gram in grams.items()}
+    )
+    exact = block.coupling.rowwise and constraints.entrywise
+
+    def project(point: Params, stiffness: Params) -> Params:
+        return constraints.project(point, stiffness, start)
+
+    def tied(change: Params) -> Params:
+        return moved(block.curvature(change), 1, _times(pull, change))
+
+    def one_round(_: Array, state: tuple[Params, Params, Params]) -> tuple[Params, Params, Params]:
+        free, feasible, dual = state
+        target = moved(
+            block.descent, 1, _times(pull, difference(difference(feasible, dual), start))
+        )
+        if exact:
+            free = moved(start, 1, inverse(target))
+        else:
+            target = difference(target, tied(difference(free, start)))
+            free = moved(free, 1, conjugate_gradients(tied, target, inverse, *defaults.ADMM_INNER))
+        feasible = project(moved(free, 1, dual), scaled(defaults.ADMM_PULL, stiffness))
+        return free, feasible, moved(dual, 1, difference(free, feasible))
+
+    def model(point: Params) -> Array:
+        change = difference(point, start)
+        quadratic = inner(change, moved(block.curvature(change), -2, block.descent))
+        return quadratic + constraints.penalty(point) - constraints.penalty(start)
+
+    slide, safe, bound = _gradient_step(block, constraints, stiffness)
+    # Only the part of the gradient that the constraints resist belongs in the multipliers.
+    resisted = difference(slide, scaled(bound, difference(safe, start)))
+    dual = scaled(1 / defaults.ADMM_PULL, resisted)
+    best = jax.lax.fori_loop(0, defaults.ADMM_ROUNDS, one_round, (start, start, dual))[1]
+    losses = jax.vmap(model)(stacked([best, safe]))
+    return select(losses[0] <= losses[1], best, safe)
+
+
+def projected_gradient(block: Block, constraints: Constraints) -> Array:
+    """The projected gradient's squared norm, in units of the loss that it promises to shed."""
+    grams = {name: _only_diagonal(gram) for name, gram in block.grams.items()}
+    stiffness = _stiffness(block, grams, constraints)
+    _, safe, bound = _gradient_step(block, constraints, stiffness)
+    step = scaled(bound, difference(safe, block.params))
+    return inner(step, _times(stiffness, step))
+
+
+def _gradient_step(
+    block: Block, constraints: Constraints, stiffness: Params
+) -> tuple[Params, Params, int]:
+    """The scaled gradient, a projected step along it that is sure to descend, and their ratio."""
+    start, slide = block.params, jax.tree.map(jnp.divide, block.descent, stiffness)
+    # A Gram matrix is at most its size times its diagonal.
+    bound = 2 * max(leaf.shape[-1] for leaf in start.values())
+    safe = constraints.project(moved(start, 1 / bound, slide), scaled(bound, stiffness), start)
+    return slide, safe, bound
+
+
+def _times(a: Params, b: Params) -> Params:
+    return jax.tree.map(jnp.multiply, a, b)
+
+
+def _only_diagonal(grams: Array) -> Array:
+    return as_diagonal(diagonal(grams).astype(grams.dtype))
+
+
+def _stiffness(block: Block, grams: Params, constraints: Constraints) -> Params:
+    """The curvature's diagonal, probed for each parameter as finely as constraints can use it."""
+    rng, keys = np.random.default_rng(0), list(block.params)
+    probes = {
+        key: np.multiply.outer(np.array(keys) == key, rng.choice([-1, 1], leaf.shape)).astype(
+            leaf.dtype
+        )
+        for key, leaf in block.params.items()
+    }
+    images = jax.vmap(lambda probe: block.curvature(probe, grams))(probes)
+    found = {}
+    for key in keys:
+        stiffness = (probes[key] * images[key]).real.sum(axis=0)
+        if not (block.coupling.rowwise and constraints.entrywise):
+            stiffness = jnp.abs(stiffness.mean(axis=constraints.even_axes, keepdims=True))
+        found[key] = jnp.where(stiffness > jnp.finfo(stiffness.dtype).tiny ** 0.5, stiffness, 1)
+    return found

@@ -1,0 +1,29 @@
+"""Components that are far larger than the data that they explain."""
+
+import math
+
+import numpy as np
+
+from jaxcpd.linalg.arrays import Tree
+from jaxcpd.linalg.cp import absorb
+from jaxcpd.linalg.products import gram
+from jaxcpd.objective.objective import Objective
+
+
+def excess(objective: Objective, params: Tree) -> dict[str, float]:
+    """By data set, the components' summed mean squares over the mean square of observed entries.
+
+    It is at most about 1 for orthogonal components. It grows without bound when components cancel
+    each other, or hide where the data is missing. A matrix's components can be rotated at will, so
+    there only their sum counts.
+    """
+    found = {}
+    for name, model in objective.local(params).items():
+        form, overlaps = objective.term(name).form, np.asarray(gram(absorb(model))).real
+        size = np.trace(overlaps) if sum(len(f) > 1 for f in model.factors) > 2 else overlaps.sum()
+        share = form.entries / math.prod(form.shape)
+        # Under another loss the model need not be in the data's units, so it is its own yardstick.
+        found[name] = float(
+            size * share if form.is_quadratic else size / max(overlaps.sum(), 1e-300)
+        )
+    return found

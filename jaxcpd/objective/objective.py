@@ -1,0 +1,329 @@
+"""The coupled loss as a pure function of parameters (Cohen et al. 2016, Eq. 10)."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from jaxcpd import defaults
+from jaxcpd.couplings.penalty import Penalty
+from jaxcpd.forms.dense import Dense
+from jaxcpd.linalg.arrays import Array, Tree, along, column_norms
+from jaxcpd.linalg.cp import CP, normalise
+from jaxcpd.linalg.node import Node, changed, static
+from jaxcpd.linalg.programs import compiled
+from jaxcpd.linalg.subspaces import lift, lower
+from jaxcpd.linalg.trees import linearise
+from jaxcpd.objective.mode import Mode
+from jaxcpd.objective.term import Term
+
+Models: TypeAlias = dict[str, CP]
+
+
+class Objective(Node):
+    """Everything that a solver sees.
+
+    Parameters are `{"weights": {name: vector}, "modes": {mode: the coupling's own}, "learned":
+    {mode or label: a penalty's own}}`. Tied weights are kept under the first data set's name.
+
+    A *local* model is of a data set divided by its norm, with factors as the solver has them: in
+    coordinates where a mode has a basis. `models` gives the user's units and sizes.
+
+    If it has a `closed_form`, parameters may be NumPy arrays with leading batch axes, one member
+    for each start. Its own leaves may then have batch axes too, one member for each problem.
+    """
+
+    terms: tuple[Term, ...]
+    modes: tuple[Mode, ...]
+    penalties: dict[str, Penalty]
+    tied: bool = static()
+
+    def term(self, name: str) -> Term:
+        return self._by_name[0][name]
+
+    def mode(self, name: str) -> Mode:
+        return self._by_name[1][name]
+
+    @functools.cached_property
+    def _by_name(self) -> tuple[dict[str, Term], dict[str, Mode]]:
+        return {t.name: t for t in self.terms}, {m.name: m for m in self.modes}
+
+    @functools.cached_property
+    def closed_form(self) -> bool:
+        """Whether every update is a formula, so that a fit needs no autodiff and no compiler."""
+        parts = (*self.terms, *self.modes)
+        return not self.penalties and all(part.closed_form for part in parts)
+
+    def batch(self, params: Tree) -> tuple[int, ...]:
+        """The shape of the parameters' batch axes."""
+        return next(iter(params["weights"].values())).shape[:-1] if self.closed_form else ()
+
+    def loaded(self) -> "Objective":
+        """With all data in memory."""
+        return changed(self, terms=tuple(changed(t, form=t.form.loaded()) for t in self.terms))
+
+    def rank(self, term: Term) -> int:
+        return len(self.mode(term.modes[0]).layout.member(term.name).components)
+
+    def bases(self, term: Term) -> list[Array | None]:
+        return [self.mode(mode).bases.get(term.name) for mode in term.modes]
+
+    def free_axes(self, term: Term) -> list[int]:
+        """The axes whose columns can take any length without changing another factor."""
+        return [
+            axis
+            for axis, mode in enumerate(term.modes)
+            if len(term.axes(mode)) == 1 and self.mode(mode).is_free(term.name)
+        ]
+
+    @functools.cached_property
+    def needs_weights(self) -> list[str]:
+        """The data sets whose weights no free axis can stand in for."""
+        return [term.name for term in self.terms if self.tied or not self.free_axes(term)]
+
+    @functools.cached_property
+    def positive_weights(self) -> set[str]:
+        return {
+            self.terms[0].name if self.tied else t.name for t in self.terms if self.is_positive(t)
+        }
+
+    @functools.cached_property
+    def exact_modes(self) -> set[str]:
+        """The modes whose update is sure to lower the loss."""
+        inexact = {m for t in self.terms for m in t.modes if not t.is_quadratic_in(m)}
+        descending = {mode.name for mode in self.modes if mode.descends and not self.penalties}
+        return descending.difference(inexact, self._penalised_modes)
+
+    def is_positive(self, term: Term) -> bool:
+        """Whether every mode of a term has a sign constraint, which its weights must not undo."""
+        return all(
+            any(c.signed for c in self.mode(m).constraints.on(term.name)) for m in term.modes
+        )
+
+    def feasible(self, params: Tree) -> Tree:
+        """The nearest parameters at which the hard constraints hold."""
+        modes = {
+            m.name: m.constraints.feasible(params["modes"][m.name])
+            for m in self.modes
+            if m.constraints
+        }
+        weights = {key: abs(params["weights"][key]) for key in self.positive_weights}
+        return params | {"modes": params["modes"] | modes, "weights": params["weights"] | weights}
+
+    def penalty_labels(self) -> list[str]:
+        """The modes and labels that have a user's term of the loss."""
+        return [*self._penalised_modes, *self.penalties]
+
+    @functools.cached_property
+    def _penalised_modes(self) -> list[str]:
+        return [mode.name for mode in self.modes if mode.coupling.overrides("penalty")]
+
+    def weight_of(self, term: Term) -> tuple[str, Array]:
+        """The key of a term's weights, and the number that they are multiplied by."""
+        owner = self.terms[0] if self.tied else term
+        return owner.name, 1 if owner is term else owner.form.scale / term.form.scale
+
+    def by_weights(self, parts: Mapping[str, Array], power: int) -> dict[str, Array]:
+        """Derivatives of a given order by each term's weights, as ones by the parameters."""
+        if not self.tied:
+            return dict(parts)
+        scaled = (
+            t.total(along(self.weight_of(t)[1], parts[t.name]) ** power * parts[t.name])
+            for t in self.terms
+        )
+        return {self.terms[0].name: sum(scaled)}
+
+    @property
+    def precisions(self) -> dict[str, Array]:
+        return {term.name: term.precision for term in self.terms}
+
+    @property
+    def energy(self) -> Array:
+        """The loss of a model of zero."""
+        return sum(term.precision for term in self.terms)
+
+    @property
+    def cancelling(self) -> Array:
+        """The part of `energy` in terms whose error is a difference of large numbers."""
+        return sum(term.precision for term in self.terms if term.form.cancels)
+
+    @property
+    def floor(self) -> Array:
+        """A loss that double precision cannot tell from that of an exact fit."""
+        return defaults.EXACT_FIT * self.energy
+
+    def rounding(self, error: Array) -> Array:
+        return rounding(error, self.energy, self.cancelling)
+
+    @property
+    def offset(self) -> Array:
+        """The part of the loss that compression has put out of reach."""
+        return sum(term.precision * term.form.offset() for term in self.terms)
+
+    @property
+    def work(self) -> int:
+        """Roughly the multiplications in one sweep over the factors."""
+        return sum(
+            len(term.modes) * (term.form.work(rank) + (sum(term.form.shape) + rank) * rank**2)
+            for term in self.terms
+            for rank in [self.rank(term)]
+        )
+
+    @property
+    def scratch(self) -> int:
+        """Roughly the bytes that stepping one start needs."""
+        return 32 * sum(term.form.work(1) for term in self.terms)
+
+    def error(self, params: Tree) -> Array:
+        """The loss less its `offset`, which would only cost the solvers precision."""
+        local = self.local(params)
+        errors = (term.total(term.each(Term.error, local[term.name])) for term in self.terms)
+        return sum(errors) + self.cost(params)
+
+    def cost(self, params: Tree) -> Array:
+        """The terms of the loss that come from couplings, constraints and penalties."""
+        if self.closed_form:
+            return 0.0
+        costs = (mode.cost(params["modes"][mode.name]) for mode in self.modes)
+        return sum(costs) + sum(self.penalty_values(params).values())
+
+    def linearised(
+        self, params: Tree
+    ) -> tuple[Tree, Callable[[Tree], Tree], Callable[[Tree], Tree]]:
+        """The local models and the modes' residuals, their Jacobian, and its adjoint."""
+
+        def outputs(params: Tree) -> tuple[Models, Tree]:
+            general = (mode for mode in self.modes if not mode.closed_form)
+            return self.local(params), [m.residuals(params["modes"][m.name]) for m in general]
+
+        def adjoint(images: tuple[Models, Tree]) -> Tree:
+            models, modes = images[0], {}
+            for mode in self.modes:
+                terms = map(self.term, mode.layout.names)
+                sums = {
+                    t.name: sum(models[t.name].factors[k] for k in t.axes(mode.name)) for t in terms
+                }
+                modes[mode.name] = mode.coupling.adjoint(mode.layout, sums)
+            weights = self.by_weights({name: model.weights for name, model in models.items()}, 1)
+            return {"weights": weights, "modes": modes, "learned": {}}
+
+        return (
+            (outputs(params), outputs, adjoint) if self.closed_form else linearise(outputs, params)
+        )
+
+    def penalty_values(self, params: Tree) -> dict[str, Array]:
+        """The users' terms of the loss, by mode or label."""
+        learned = params["learned"]
+        values = {
+            m.name: m.coupling.penalty(m.layout, params["modes"][m.name], learned.get(m.name))
+            for m in self.modes
+        }
+        models = self.models(params) if self.penalties else {}
+        values |= {
+            key: penalty(models, learned.get(key)) for key, penalty in self.penalties.items()
+        }
+        return {key: value for key, value in values.items() if value is not None}
+
+    def penalty(self, params: Tree) -> float:
+        """The sum of `penalty_values`, on the host. Users' functions always run compiled."""
+        if not self.penalty_labels():
+            return 0.0
+        if not self.penalties:
+            modes = {name: params["modes"][name] for name in self._penalised_modes}
+            params = {"modes": modes, "learned": params["learned"]}
+        return float(compiled(_total_penalty, self.for_penalties(), params))
+
+    def for_penalties(self) -> "Objective":
+        """Only what `penalty_values` needs: no data, and no mode that it does not look at."""
+        if not self.penalties:
+            return changed(self, terms=(), modes=tuple(map(self.mode, self._penalised_modes)))
+        return changed(
+            self, terms=tuple(changed(t, form=Dense(t.form.scale, None)) for t in self.terms)
+        )
+
+    def local(self, params: Tree) -> Models:
+        factors = {mode.name: mode.factors(params["modes"][mode.name]) for mode in self.modes}
+        models = {}
+        for term in self.terms:
+            key, gain = self.weight_of(term)
+            weights = params["weights"][key]
+            models[term.name] = CP(
+                weights * (gain[..., None] if np.ndim(gain) else gain) if self.tied else weights,
+                [factors[m][term.name] for m in term.modes],
+            )
+        return models
+
+    def lifted(self, params: Tree) -> Models:
+        """Local models at full size."""
+        local = self.local(params)
+        return {
+            term.name: CP(weights, [lift(b, f) for b, f in zip(self.bases(term), factors)])
+            for term in self.terms
+            for weights, factors in [local[term.name]]
+        }
+
+    def lowered(self, models: Mapping[str, CP]) -> Models:
+        """Local models from ones at full size."""
+        return {
+            term.name: CP(weights, [lower(b, f) for b, f in zip(self.bases(term), factors)])
+            for term in self.terms
+            for weights, factors in [models[term.name]]
+        }
+
+    def models(self, params: Tree) -> Models:
+        """Models at full size and in the data's units, with unit-norm columns where allowed."""
+        models = {}
+        for name, model in self.lifted(params).items():
+            term = self.term(name)
+            kept = [k for k, mode in enumerate(term.modes) if self.mode(mode).keeps_scale(name)]
+            weights, factors = normalise(model, skip=kept)
+            models[name] = CP(weights * term.form.scale, factors)
+        return models
+
+    def factors_in(self, mode: Mode, models: Mapping[str, CP]) -> dict[str, Array]:
+        """Each data set's factor in one mode."""
+        return {
+            n: models[n].factors[self.term(n).modes.index(mode.name)] for n in mode.layout.names
+        }
+
+    def encode(self, local: Mapping[str, CP], keep: Tree = None) -> Tree:
+        """The parameters of local models, or of nearby ones if the couplings forbid these.
+
+        From `keep`, parameters of the same objective in other bases, come what penalties learned
+        and all modes that are kept at full size.
+        """
+        weights = {name: model.weights for name, model in local.items()}
+        modes = {}
+        for mode in self.modes:
+            axes = {name: self.term(name).axes(mode.name) for name in mode.layout.names}
+            if keep is not None and mode.full:
+                modes[mode.name] = keep["modes"][mode.name]
+            else:
+                modes[mode.name] = mode.params(self.factors_in(mode, local))
+            for name, made in mode.factors(modes[mode.name]).items():
+                for axis in axes[name]:
+                    overlap = (made.conj() * local[name].factors[axis]).sum(axis=-2)
+                    weights[name] = weights[name] * overlap / column_norms(made) ** 2
+        if self.tied:
+            shares = (t.precision * weights[t.name] / self.weight_of(t)[1] for t in self.terms)
+            weights = {self.terms[0].name: sum(shares) / self.energy}
+        learned = self.initial() if keep is None else keep["learned"]
+        return self.feasible({"weights": weights, "modes": modes, "learned": learned})
+
+    def initial(self) -> dict[str, Tree]:
+        """The first values of all that penalties learn."""
+        learned = {mode.name: mode.coupling.initial() for mode in self.modes}
+        learned |= {label: penalty.initial for label, penalty in self.penalties.items()}
+        return {key: value for key, value in learned.items() if value is not None}
+
+
+def _total_penalty(objective: Objective, params: Tree) -> Array:
+    return sum(objective.penalty_values(params).values())
+
+
+def rounding(error: Array, energy: Array, cancelling: Array) -> Array:
+    """The least change in an error that is not rounding: residuals are off by eps x the data."""
+    eps = float(np.finfo(error.dtype).eps)
+    blur = 8 * eps * energy**0.5
+    return blur * abs(error) ** 0.5 + (8 * blur**2 + 2 * eps * cancelling)

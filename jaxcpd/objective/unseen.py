@@ -1,0 +1,65 @@
+"""Indices that have too few observations to determine their rows of a factor."""
+
+import numpy as np
+
+from jaxcpd.data.align import Labels
+from jaxcpd.data.checks import listed
+from jaxcpd.objective.mode import Mode
+from jaxcpd.objective.objective import Objective
+
+Unseen = dict[tuple[str, str], np.ndarray]
+"""For a (data set, mode), the entries of its factor that no data determines."""
+
+
+def find_unseen(objective: Objective) -> Unseen:
+    found = {}
+    for mode in objective.modes:
+        seen = {name: count > 0 for name, count in _counts(objective, mode).items()}
+        if not all(rows.all() for rows in seen.values()):
+            for name, entries in mode.coupling.unseen(mode.layout, seen).items():
+                if entries.any() and mode.dictated(name) is None:
+                    shape = len(entries), len(mode.layout.member(name).components)
+                    found[name, mode.name] = np.broadcast_to(entries, shape)
+    return found
+
+
+def find_thin(objective: Objective) -> Unseen:
+    """Rows that have some observations, but fewer than they have entries."""
+    found = {}
+    for mode in objective.modes:
+        counts = _counts(objective, mode)
+        for name, _, components in mode.layout.members:
+            pooled = mode.coupling.binds and all(map(mode.coupling.aligns, counts))
+            if mode.dictated(name) is None and (pooled or mode.coupling.rowwise):
+                total = np.sum(list(counts.values()), axis=0) if pooled else counts[name]
+                if (thin := (total > 0) & (total < len(components))).any():
+                    found[name, mode.name] = thin[:, None]
+    return found
+
+
+def check_unseen(objective: Objective, labels: Labels) -> None:
+    """Refuse a constraint on whole columns, which a row without data could meet all by itself."""
+    for (name, mode), entries in find_unseen(objective).items():
+        for constraint in objective.mode(mode).constraints.on(name):
+            if constraint.mixes_rows:
+                raise ValueError(
+                    f"{type(constraint).__name__} cannot act on mode {mode!r}, which has no "
+                    f"observation at {where(entries, labels.get((name, mode)))}. Leave those out."
+                )
+
+
+def where(entries: np.ndarray, labels: np.ndarray | None) -> str:
+    """The rows that have a marked entry, in words."""
+    rows = np.flatnonzero(entries.any(axis=1))
+    shown = listed((rows if labels is None else labels[rows])[:10].tolist())
+    return shown + f" and {len(rows) - 10} more" * (len(rows) > 10)
+
+
+def _counts(objective: Objective, mode: Mode) -> dict[str, np.ndarray]:
+    """The observations at each index, by data set; infinite where nothing is missing."""
+    counts = {}
+    for name, length, _ in mode.layout.members:
+        term = objective.term(name)
+        axes = [term.form.observed(axis) for axis in term.axes(mode.name)]
+        counts[name] = np.sum([np.full(length, np.inf) if n is None else n for n in axes], axis=0)
+    return counts

@@ -1,0 +1,121 @@
+"""Check the user's description of a model, and bind its parts to the data sets."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxcpd.compression.overlap import count_common, span_of
+from jaxcpd.constraints.parse import Request, place
+from jaxcpd.couplings.base import Context, Coupling
+from jaxcpd.couplings.layout import Layout
+from jaxcpd.couplings.penalty import Penalty
+from jaxcpd.data.checks import known, listed
+from jaxcpd.data.dataset import all_modes
+from jaxcpd.forms.base import Form
+from jaxcpd.linalg.cp import CP
+from jaxcpd.linalg.node import changed
+from jaxcpd.objective.mode import Mode
+from jaxcpd.objective.term import Term
+
+
+def named(given: Any, kind: type, argument: str, example: str) -> dict[str, Any]:
+    """An argument that maps names to instances of a class."""
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise TypeError(f"{argument} must be a mapping, such as {example}, not {given!r}.")
+    for key, value in given.items():
+        if not isinstance(key, str) or not isinstance(value, kind):
+            raise TypeError(
+                f"{argument} must map a name to a {kind.__name__}, as in {example}, but maps "
+                f"{key!r} to {value!r}."
+            )
+    return dict(given)
+
+
+def parse_couplings(couplings: Any, modes: Mapping[str, Sequence[str]]) -> dict[str, Coupling]:
+    """The couplings that the user gave, checked against each data set's modes."""
+    couplings = named(couplings, Coupling, "couplings", "{'sample': Exact()}")
+    known(couplings, all_modes(modes.values()), "couplings", "mode")
+    return couplings
+
+
+class Binder(NamedTuple):
+    """What binding a coupling to a mode needs to know of the whole problem."""
+
+    terms: Mapping[str, Term]
+    forms: Mapping[str, Form] | None
+    """The full data, if it is all at hand."""
+    dtype: np.dtype
+    penalised: bool
+    requests: Sequence[Request]
+
+    def bind(self, layout: Layout, coupling: Coupling) -> Mode:
+        coupling = coupling.bind(layout, Context(self.dtype, lambda: self.count_shared(layout)))
+        complete = not any(self.terms[name].form.needs_full_factors for name in layout.names)
+        constraints = place(self.requests, coupling, layout, self.dtype)
+        full = self.penalised or not complete or constraints or coupling.basis(layout) == "none"
+        return Mode(layout, coupling, bool(full), {}, constraints)
+
+    def rebind(self, mode: Mode, coupling: Coupling, labelled: bool) -> Mode:
+        if labelled and any(
+            coupling.aligns(n) != mode.coupling.aligns(n) for n in mode.layout.names
+        ):
+            raise ValueError(
+                f"The new coupling of mode {mode.name!r} aligns other data sets by label than the "
+                "old one did. Build a new Problem."
+            )
+        return changed(self.bind(mode.layout, coupling), bases=mode.bases)
+
+    def count_shared(self, layout: Layout) -> int:
+        """How many components the data sets of a mode have in common, from their subspaces."""
+        layout.require_one_length()
+        mode, length = layout.mode, layout.members[0].length
+        if len(layout.members) < 2:
+            raise ValueError(f"Only {listed(layout.names)} has mode {mode!r}: nothing shares it.")
+        if self.forms is None:
+            raise ValueError(f"Say how many components of mode {mode!r} are shared.")
+        spans = [
+            span_of(term, self.forms[name], term.axes(mode)[0], len(components))
+            for name, _, components in layout.members
+            for term in [self.terms[name]]
+        ]
+        if sum(length - span.basis.shape[1] for span in spans) < length:
+            raise ValueError(
+                f"Mode {mode!r} (length {length}) is too short to tell what is shared: subspaces "
+                "of these ranks overlap whatever the data. Give the count, as in Partial(shared=2)."
+            )
+        return count_common(spans)
+
+
+def bind_penalties(
+    penalties: Mapping[str, Penalty],
+    terms: Mapping[str, Term],
+    ranks: Mapping[str, int],
+    dtype: np.dtype,
+) -> dict[str, Penalty]:
+    models = {
+        name: CP(
+            jax.ShapeDtypeStruct((ranks[name],), dtype),
+            [jax.ShapeDtypeStruct((length, ranks[name]), dtype) for length in term.form.shape],
+        )
+        for name, term in terms.items()
+    }
+    for label in penalties:
+        if any(label in term.modes for term in terms.values()):
+            raise ValueError(f"The penalty {label!r} has the name of a mode. Give it another.")
+    return {label: p.bind(f"The penalty {label!r}", models) for label, p in penalties.items()}
+
+
+def check_tied(modes: Sequence[Mode], terms: Mapping[str, Term]) -> None:
+    """Tied weights mean something only if no factor can take up a component's scale by itself."""
+    for mode in modes:
+        columns = mode.columns()
+        if len(columns) < len(terms) or not mode.coupling.binds or len(set(columns.values())) > 1:
+            raise ValueError(
+                "tie_weights says that the data sets are views of one tensor, so they must all "
+                "have the same components and share every mode through Exact, Linear or Noisy. "
+                f"Mode {mode.name!r} is not shared in that way."
+            )

@@ -1,0 +1,326 @@
+"""The pure layer's problem: checked once, then a pytree."""
+
+import math
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcpd.compression.cores import groups, in_bases, recompressed, same_bases
+from jaxcpd.compression.joint import Joint, joint_bases
+from jaxcpd.constraints.nonnegative import NonNegative
+from jaxcpd.constraints.parse import Request, parse_constraints, ridge_of
+from jaxcpd.couplings.base import Coupling
+from jaxcpd.couplings.exact import Exact
+from jaxcpd.couplings.layout import layouts
+from jaxcpd.couplings.penalty import Penalty
+from jaxcpd.data.align import align
+from jaxcpd.data.checks import known, listed, positive
+from jaxcpd.data.dataset import Data, as_array
+from jaxcpd.data.gather import check_connected, named_sets
+from jaxcpd.data.threads import worker_threads
+from jaxcpd.forms.base import Form
+from jaxcpd.forms.choice import form_of, with_values
+from jaxcpd.forms.projection import Projection
+from jaxcpd.linalg.arrays import Array, Tree, double
+from jaxcpd.linalg.node import changed
+from jaxcpd.linalg.precision import narrowed, precise
+from jaxcpd.multistart.executor import LOCAL, Executor
+from jaxcpd.multistart.starts import random_models
+from jaxcpd.objective.objective import Models, Objective
+from jaxcpd.objective.term import Term
+from jaxcpd.objective.unseen import check_unseen
+from jaxcpd.problem.binding import Binder, bind_penalties, check_tied, named, parse_couplings
+from jaxcpd.problem.noise import sigmas
+from jaxcpd.problem.ranks import parse_rank
+
+
+class Model(NamedTuple):
+    """The arguments that `fit` and `Problem` have in common, but for the data and the rank."""
+
+    couplings: Mapping[str, Coupling] | None = None
+    constraints: Any = None
+    penalties: Mapping[str, Penalty] | None = None
+    tie_weights: bool = False
+
+
+@jax.tree_util.register_pytree_node_class
+class Problem:
+    """Data sets and a model of them, with a loss that `jit`, `grad` and `vmap` all apply to.
+
+    The arguments are those of `fit`. All checks and estimates happen here, so build it outside any
+    trace; its methods can be traced. It computes in the precision of the data, as far as JAX's
+    settings allow. Values, sigmas and coupling matrices are its leaves.
+
+    A compressed problem's leaves are only its cores and bases. It remembers the full data for `fit`
+    to refine against, but not across `jit` or `jax.tree.map`.
+    """
+
+    # What a JAX transformation drops has these values afterwards.
+    forms: Mapping[str, Form] | None = None
+    projections: Mapping[str, Projection] = MappingProxyType({})
+    labels: Mapping[tuple[str, str], np.ndarray] = MappingProxyType({})
+    rough_sigmas: Sequence[str] = ()
+    size: int | None = None
+    executor: Executor = LOCAL
+
+    def __init__(
+        self,
+        data: Any,
+        rank: Any,
+        *,
+        couplings: Mapping[str, Coupling] | None = None,
+        constraints: Any = None,
+        penalties: Mapping[str, Penalty] | None = None,
+        tie_weights: bool = False,
+    ) -> None:
+        self._prepare(data, rank, Model(couplings, constraints, penalties, tie_weights), LOCAL)
+
+    def _prepare(self, data: Any, rank: Any, model: Model, executor: Executor) -> None:
+        sets = executor.gather_sets(named_sets(data))
+        check_connected(sets)
+        modes = {name: own.modes for name, own in sets.items()}
+        components, self.listed = parse_rank(rank, {n: d.values.shape for n, d in sets.items()})
+        given = parse_couplings(model.couplings, modes)
+        penalties = named(model.penalties, Penalty, "penalties", "{'label': Penalty(function)}")
+        requests = parse_constraints(model.constraints, modes) + _implied_constraints(sets)
+        dtypes = [np.dtype(data.values.dtype) for data in sets.values()]
+        self.dtype = np.result_type(np.float32, *(t if t.kind in "fc" else float for t in dtypes))
+        sets, self.labels = align(sets, lambda name, mode: given.get(mode, Exact()).aligns(name))
+        ranks = {name: len(own) for name, own in components.items()}
+
+        held = {
+            n: form_of(n, d.values, d.loss, ranks[n]) for n, d in sets.items() if executor.holds(n)
+        }
+        forms = executor.gather_forms(held, sets)
+        levels, self.rough_sigmas = sigmas(sets, forms, ranks, executor)
+        terms = {
+            n: Term(
+                n, d.modes, forms[n], levels[n], float(d.weight), ridge_of(requests, n, d.modes)
+            )
+            for n, d in sets.items()
+        }
+        wide = double(self.dtype)
+        binder = Binder(
+            terms, forms if executor.holds_all else None, wide, bool(penalties), requests
+        )
+        axes = {name: zip(term.modes, term.form.shape) for name, term in terms.items()}
+        bound = tuple(binder.bind(m, given.get(m.mode, Exact())) for m in layouts(axes, components))
+        if model.tie_weights:
+            check_tied(bound, terms)
+        penalties = bind_penalties(penalties, terms, ranks, wide)
+        self.objective = Objective(tuple(terms.values()), bound, penalties, bool(model.tie_weights))
+        check_unseen(self.objective, self.labels)
+        self.compressed, self.requests, self.couplings = False, tuple(requests), given
+        self.forms, self.executor = forms, executor
+
+    def tree_flatten(self) -> tuple[tuple, tuple]:
+        return (self.objective, self.requests), (self.dtype, self.listed, self.compressed)
+
+    @classmethod
+    def tree_unflatten(cls, static: tuple, children: tuple) -> "Problem":
+        problem = object.__new__(cls)
+        problem.objective, problem.requests = children
+        problem.dtype, problem.listed, problem.compressed = static
+        problem.couplings = {mode.name: mode.coupling for mode in problem.objective.modes}
+        return problem
+
+    def __repr__(self) -> str:
+        shapes = {term.name: term.form.shape for term in self.objective.terms}
+        return f"Problem({shapes}, compressed={self.compressed})"
+
+    @precise
+    def init(self, key: Array) -> Tree:
+        """Random parameters: a pytree of dimensionless arrays, of order 1."""
+        objective, dtype = self.pure(), jax.dtypes.canonicalize_dtype(self.dtype)
+        keys = iter(jax.random.split(key, len(objective.modes)))
+        models = random_models(objective, lambda shape: jax.random.normal(next(keys), shape, dtype))
+        return jax.tree.map(jnp.asarray, objective.encode(models) | {"learned": self._learned()})
+
+    @precise
+    def loss(self, params: Tree) -> Array:
+        """The sum over data sets of weight x squared error / sigma^2, plus penalties."""
+        objective = self.pure(params)
+        return objective.error(jax.tree.map(jnp.asarray, params)) + objective.offset
+
+    @precise
+    def models(self, params: Tree) -> Models:
+        """Each data set's model at full size: unit-norm columns, and weights in its own units."""
+        return self.pure(params).models(params)
+
+    @precise
+    def compress(self, size: int | None = None, *, around: Models | None = None) -> "Problem":
+        """The problem over jointly compressed cores.
+
+        `size` is as in `Joint`. The bases are widened to span any models given as `around`.
+        """
+        size, whole, executor = Joint(size).size, self.whole(), self.executor
+        terms = [t for t in whole.terms if t.form.compressible and executor.holds(t.name)]
+        with worker_threads(sum(math.prod(term.form.shape) for term in terms)):
+            own = {t.name: t.form.hosvd(whole.rank(t), size).projection for t in terms}
+            bases = joint_bases(groups(whole, executor), own, whole.precisions, size, around)
+            objective, projections = in_bases(whole, bases, executor)
+        return changed(
+            self,
+            objective=objective,
+            compressed=True,
+            forms=self._forms(),
+            projections=projections,
+            size=size,
+        )
+
+    @precise
+    def replace(
+        self,
+        *,
+        values: Mapping[str, Array] | None = None,
+        sigma: Mapping[str, Array] | None = None,
+        couplings: Mapping[str, Coupling] | None = None,
+        rank: Any = None,
+    ) -> "Problem":
+        """The problem with other values, sigmas or couplings, each given by name, or another rank.
+
+        No sigma is estimated again. New values must have the old shape, and give an uncompressed
+        problem. Otherwise a compressed problem stays so. It reads the data only for a higher rank,
+        or if two modes of one data set both need other bases.
+        """
+        names = [term.name for term in self.objective.terms]
+        values = named(values, object, "values", "{'name': array}")
+        sigma = named(sigma, object, "sigma", "{'name': 0.1}")
+        given = parse_couplings(couplings, {t.name: t.modes for t in self.objective.terms})
+        known(values, names, "values", "data set")
+        known(sigma, names, "sigma", "data set")
+        problem = self._with_values(values) if values else self
+        if given or rank is not None:
+            problem = problem._with_model(given, rank)
+        terms = tuple(
+            changed(t, sigma=positive(sigma[t.name], f"The sigma of data set {t.name!r}"))
+            if t.name in sigma
+            else t
+            for t in problem.objective.terms
+        )
+        rough = [name for name in problem.rough_sigmas if name not in sigma]
+        return changed(
+            problem, objective=changed(problem.objective, terms=terms), rough_sigmas=rough
+        )
+
+    def pure(self, params: Tree = None) -> Objective:
+        """The objective with leaves that JAX accepts, checked against any parameters given."""
+        objective = narrowed(self.objective.loaded(), self.dtype)
+        shapes = {} if params is None else objective.local(params)
+        for name, (_, factors) in shapes.items():
+            if tuple(factor.shape[0] for factor in factors) != objective.term(name).form.shape:
+                raise ValueError(
+                    f"These parameters do not fit data set {name!r}: they belong to a problem that "
+                    "is compressed differently. After replace(values=...), call compress() again."
+                )
+        return objective
+
+    def whole(self) -> Objective:
+        """The objective over the full data."""
+        if not self.compressed:
+            return self.objective
+        forms = self._forms()
+        terms = tuple(changed(term, form=forms[term.name]) for term in self.objective.terms)
+        modes = tuple(changed(mode, bases={}) for mode in self.objective.modes)
+        return changed(self.objective, terms=terms, modes=modes)
+
+    def _learned(self) -> Tree:
+        return narrowed(self.objective.initial(), self.dtype)
+
+    def _forms(self) -> Mapping[str, Form]:
+        if self.forms is not None:
+            return self.forms
+        if self.compressed:
+            raise ValueError(
+                "This compressed problem has passed through a JAX transformation, and so has only "
+                "its cores. Use the original, or fit with compression=Joint(refine=False)."
+            )
+        return {term.name: term.form for term in self.objective.terms}
+
+    def _with_values(self, values: Mapping[str, Array]) -> "Problem":
+        whole, forms = self.whole(), dict(self._forms())
+        for name, new in values.items():
+            rank = whole.rank(whole.term(name))
+            forms[name] = with_values(forms[name], name, as_array(new), rank, self.dtype)
+        return changed(
+            self,
+            objective=changed(
+                whole, terms=tuple(changed(t, form=forms[t.name]) for t in whole.terms)
+            ),
+            compressed=False,
+            forms=forms,
+            projections={},
+            rough_sigmas=[name for name in self.rough_sigmas if name not in values],
+        )
+
+    def _with_model(self, given: Mapping[str, Coupling], rank: Any) -> "Problem":
+        old, couplings = self.objective, {**self.couplings, **given}
+        problem = changed(self, couplings=couplings)
+        if rank is not None:
+            problem = problem._with_rank(rank)
+        objective = problem.objective
+        terms = {term.name: term for term in objective.terms}
+        binder = Binder(
+            terms, problem.forms, double(self.dtype), bool(old.penalties), self.requests
+        )
+        modes = tuple(
+            binder.rebind(mode, couplings.get(mode.name, Exact()), bool(self.labels))
+            if mode.name in given or rank is not None
+            else mode
+            for mode in objective.modes
+        )
+        if old.tied:
+            check_tied(modes, terms)
+        problem = changed(problem, objective=changed(objective, modes=modes))
+        if not self.compressed or (rank is None and same_bases(old, problem.objective)):
+            return problem
+        whole = problem.whole()
+        if any(whole.rank(term) > old.rank(term) for term in old.terms):
+            return problem.compress(self.size)
+        objective, projections = recompressed(self.whole(), self.projections, whole, self.size)
+        return changed(problem, objective=objective, projections=projections)
+
+    def _with_rank(self, rank: Any) -> "Problem":
+        """The whole problem with other layouts, to which its couplings must be bound again."""
+        whole = self.whole()
+        components, any_listed = parse_rank(
+            rank, {term.name: term.form.shape for term in whole.terms}
+        )
+        ranks = {name: len(own) for name, own in components.items()}
+        modes = tuple(changed(m, layout=m.layout.seeing(components)) for m in whole.modes)
+        terms = {term.name: term for term in whole.terms}
+        penalties = bind_penalties(whole.penalties, terms, ranks, double(self.dtype))
+        return changed(
+            self,
+            objective=changed(whole, modes=modes, penalties=penalties),
+            forms=self._forms(),
+            rough_sigmas=(),
+            listed=any_listed,
+        )
+
+
+def prepare(data: Any, rank: Any, model: Model, executor: Executor) -> Problem:
+    """Checks, labels, forms, noise levels, and couplings bound to their modes."""
+    if not isinstance(data, Problem):
+        problem = object.__new__(Problem)
+        problem._prepare(data, rank, model, executor)
+        return problem
+    if not executor.holds_all:
+        raise ValueError("A fit across processes takes each one's data sets, not a Problem.")
+    given = {"rank": rank} | model._asdict()
+    if extra := [key for key, value in given.items() if value is not None and value is not False]:
+        raise ValueError(f"A Problem brings its own model; give {listed(extra)} to Problem(...).")
+    return changed(data, executor=executor)
+
+
+def _implied_constraints(sets: Mapping[str, Data]) -> list[Request]:
+    return [
+        Request(mode, name, NonNegative(), implied=True)
+        for name, data in sets.items()
+        if data.loss is not None and data.loss.nonnegative
+        for mode in data.modes
+    ]

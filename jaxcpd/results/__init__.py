@@ -1,0 +1,1 @@
+"""What a fit returns, as plain records."""

@@ -1,0 +1,128 @@
+"""What a user must be told about a fitted model."""
+
+from collections.abc import Mapping, Sequence
+
+import jax
+import numpy as np
+
+from jaxcpd.constraints.nonnegative import NonNegative
+from jaxcpd.data.align import Labels
+from jaxcpd.data.checks import listed
+from jaxcpd.linalg.arrays import Tree
+from jaxcpd.linalg.cp import CP
+from jaxcpd.objective.gauge import links
+from jaxcpd.objective.objective import Objective
+from jaxcpd.objective.term import Term
+from jaxcpd.objective.unseen import Unseen, find_thin, where
+from jaxcpd.solvers.driver import Code
+
+REMEDY = "Continue it with init=result, raise the solver's max_steps, or lower the rank."
+
+
+def on_convergence(code: Code, cancelling: Sequence[str]) -> list[str]:
+    converged = code == Code.CONVERGED
+    if cancelling:
+        return [
+            f"The model of {listed(cancelling)} is degenerate"
+            f"{'' if converged else ' and has not converged'}: some components are large and "
+            "cancel each other, or lie where data is missing, so they mean nothing one by one. Add "
+            "constraints=Ridge(0.001), lower the rank, or use NonNegative() or Orthogonal() where "
+            "they make sense."
+        ]
+    if code == Code.STALLED:
+        return [
+            "The fit has not converged: it stopped moving short of an optimum. Either the learning "
+            "rate fell too soon, or a penalty has a kink or is too steep. In place of abs(x), use "
+            "sqrt(x**2 + small)."
+        ]
+    return [f"The fit has not converged. {REMEDY}"] * (not converged)
+
+
+def on_rotation(objective: Objective) -> list[str]:
+    """Components that only matrices see, with nothing to stop them from mixing."""
+
+    def rotates(term: Term) -> bool:
+        modes = [objective.mode(mode) for mode in term.modes]
+        lengths = [mode.layout.member(term.name).length for mode in modes]
+        held = any(m.constraints.rough or m.coupling.overrides("penalty") for m in modes)
+        loose = objective.free_axes(term) or len(objective.terms) == 1
+        return (
+            sum(n > 1 for n in lengths) < 3 and bool(loose) and not held and not objective.penalties
+        )
+
+    free = [
+        link
+        for link in links(objective, objective.modes)
+        if all(rotates(objective.term(n)) for n in link)
+    ]
+    names = [
+        t.name
+        for t in objective.terms
+        if objective.rank(t) > 1 and any(t.name in link for link in free)
+    ]
+    if not names:
+        return []
+    partly = any(
+        sum(name in link for link in free) < objective.rank(objective.term(name)) for name in names
+    )
+    return [
+        f"The {'unshared components' if partly else 'factors'} of {listed(names)} are not unique: "
+        "only matrices see them, so they are free up to rotation. The fit is not affected. "
+        "A constraint such as NonNegative(), or coupling to a tensor, can settle them."
+    ]
+
+
+def on_gaps(objective: Objective, unseen: Unseen, labels: Labels) -> list[str]:
+    notes = [
+        f"No observation determines mode {slot[1]!r} at {where(entries, labels.get(slot))}, so its "
+        "factor is NaN there."
+        for slot, entries in unseen.items()
+    ] + [
+        f"Mode {slot[1]!r} has fewer observations than components at "
+        f"{where(entries, labels.get(slot))}, so those rows of its factor are one of many answers."
+        for slot, entries in find_thin(objective).items()
+    ]
+    return list(dict.fromkeys(notes))
+
+
+def on_dead(objective: Objective, models: Mapping[str, CP]) -> list[str]:
+    """A constraint can leave a data set nothing to give a component."""
+    dead = {
+        term.name: np.flatnonzero(abs(models[term.name].weights) < 1e-30 * term.form.scale).tolist()
+        for term in objective.terms
+        if term.name in models
+    }
+    return [
+        f"Components {own} are zero in {name!r}. Check its sign and constraints, or lower its rank."
+        for name, own in dead.items()
+        if own
+    ]
+
+
+def obstacle(
+    objective: Objective, params: Tree, converged: bool, degenerate: bool, unique: bool
+) -> str | None:
+    """Why the Fisher information would give misleading standard errors, if it would."""
+    reasons = {
+        "the fit is degenerate": degenerate,
+        "the fit has not converged": not converged,
+        "equally good starts disagree, so the model is not unique": not unique,
+        "they are worked out only for real data": np.iscomplexobj(
+            jax.tree.leaves(params["weights"])[0]
+        ),
+        "they do not allow for tied weights or penalties": objective.tied or objective.penalties,
+    }
+    for term in objective.terms:
+        reasons[f"{term.name!r} has a ridge, or a loss other than squared error"] = (
+            term.ridge is not None or not term.form.is_quadratic
+        )
+    for mode in objective.modes:
+        reasons[
+            f"they do not allow for the coupling of mode {mode.name!r}"
+        ] = not mode.coupling.rowwise
+        own = params["modes"][mode.name]
+        reasons[f"a constraint on mode {mode.name!r} is active"] = any(
+            not (isinstance(p.constraint, NonNegative) and p.part(own[p.key]).all())
+            for p in mode.constraints.placed
+        )
+    return next((reason for reason, holds in reasons.items() if holds), None)

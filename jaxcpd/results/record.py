@@ -1,0 +1,111 @@
+"""The fields of a result, and what they give by themselves."""
+
+import dataclasses
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jaxcpd.data.checks import fits_in_memory, known
+from jaxcpd.data.dataset import all_modes
+from jaxcpd.linalg.cp import CP, absorb, expand
+from jaxcpd.results.start_table import StartTable
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Record:
+    """`Result` documents the fields, and adds the methods that need later packages."""
+
+    models: dict[str, CP]
+    latents: dict[str, np.ndarray]
+    tied_weights: np.ndarray | None
+    loss: float
+    explained: dict[str, float]
+    sigma: dict[str, float]
+    parameters: dict[str, Any]
+    components: dict[str, list[int]]
+    modes: dict[str, tuple[str, ...]]
+    labels: dict[tuple[str, str], np.ndarray]
+    couplings: dict[str, str]
+    columns: dict[str, dict[str, tuple[int, ...]]]
+    weight: dict[str, float]
+    nonnegative: tuple[str, ...]
+    obstacle: str | None
+    converged: bool
+    degenerate: bool
+    starts: StartTable
+    notes: tuple[str, ...]
+    settings: dict[str, Any]
+
+    def __getitem__(self, name: str) -> CP:
+        if name not in self.models:
+            raise KeyError(f"There is no data set {name!r}. Choose from {list(self.models)}.")
+        return self.models[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.models)
+
+    def keys(self) -> list[str]:
+        """The names of the data sets."""
+        return list(self.models)
+
+    def factor(self, name: str, mode: str) -> np.ndarray:
+        """One data set's factor: a row for each index of the mode, a column for each component."""
+        known([name], self.models, "factor", "data set")
+        known([mode], self.modes[name], "factor", f"mode of {name!r}")
+        return self.models[name].factors[self.modes[name].index(mode)]
+
+    def latent(self, mode: str) -> np.ndarray:
+        """The common factor behind a coupled mode, with unit-norm columns."""
+        known([mode], all_modes(self.modes.values()), "latent", "mode")
+        if mode not in self.latents:
+            raise ValueError(
+                f"Mode {mode!r} has no common factor under its coupling. Use factor(name, mode)."
+            )
+        return self.latents[mode]
+
+    def reconstruct(self, name: str) -> np.ndarray:
+        """The modelled data set."""
+        known([name], self.models, "reconstruct", "data set")
+        return _dense(self.models[name])
+
+    def fuse(self, modes: Sequence[str] | None = None) -> np.ndarray:
+        """The latent tensor that all data sets are views of, with its axes in a given order."""
+        if self.tied_weights is None:
+            raise ValueError("There is no single latent tensor unless fit has tie_weights=True.")
+        own = next(iter(self.modes.values()))
+        modes = own if modes is None else modes
+        if sorted(modes) != sorted(own):
+            raise ValueError(f"fuse takes the modes {own} in any order, not {modes!r}.")
+        return _dense(CP(self.tied_weights, [self.latent(mode) for mode in modes]))
+
+
+R = TypeVar("R", bound=Record)
+
+
+def _dense(model: CP) -> np.ndarray:
+    size = 8 * np.prod([float(len(factor)) for factor in model.factors])
+    fits_in_memory(size, "The dense tensor", "Work with its factors instead.")
+    return expand(absorb(model))
+
+
+def restricted(record: R, names: Collection[str]) -> R:
+    """Without the data sets that are not named, and the modes that only those have."""
+
+    def own(by_name: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in by_name.items() if name in names}
+
+    fields = ("models", "explained", "sigma", "components", "modes", "weight")
+    by_data_set: dict[str, Any] = {field: own(getattr(record, field)) for field in fields}
+    columns = {mode: own(every) for mode, every in record.columns.items() if own(every)}
+    starts = record.starts
+    return dataclasses.replace(
+        record,
+        **by_data_set,
+        columns=columns,
+        latents={mode: latent for mode, latent in record.latents.items() if mode in columns},
+        couplings={mode: words for mode, words in record.couplings.items() if mode in columns},
+        nonnegative=tuple(mode for mode in record.nonnegative if mode in columns),
+        labels={slot: labels for slot, labels in record.labels.items() if slot[0] in names},
+        starts=dataclasses.replace(starts, cores=own(starts.cores), bases=own(starts.bases)),
+    )

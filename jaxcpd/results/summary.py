@@ -1,0 +1,44 @@
+"""A result in words."""
+
+import textwrap
+from collections.abc import Sequence
+
+from jaxcpd.results.record import Record
+
+
+def summary(result: Record) -> str:
+    lines = [headline(result), "", *table(data_set_rows(result)), "", *details(result)]
+    lines += [textwrap.fill(f"Note: {note}", 100, subsequent_indent="  ") for note in result.notes]
+    return "\n".join(lines)
+
+
+def headline(result: Record) -> str:
+    count, state = len(result.models), "converged" if result.converged else "NOT converged"
+    title = f"Coupled CP of {count} data sets" if count > 1 else "CP of 1 data set"
+    return f"{title}: loss {result.loss:.8g}, {state}{', DEGENERATE' * result.degenerate}"
+
+
+def details(result: Record) -> list[str]:
+    lines = [
+        f"Mode {mode}: {coupling} across {', '.join(result.columns[mode])}"
+        for mode, coupling in result.couplings.items()
+    ]
+    lines += ["Weights are tied."] * (result.tied_weights is not None)
+    settings = result.settings
+    if "prepared" in settings:
+        lines.append(f"The data was prepared with {settings['prepared']}.")
+    return [*lines, f"{settings['solver']}, {settings['compression']}.", result.starts.verdict()]
+
+
+def data_set_rows(result: Record) -> list[list[str]]:
+    rows = [["data set", "modes", "rank", "sigma", "explained"]]
+    for name, (weights, factors) in result.models.items():
+        modes = " x ".join(f"{mode} {len(f)}" for mode, f in zip(result.modes[name], factors))
+        sigma, explained = result.sigma[name], result.explained[name]
+        rows.append([name, modes, str(len(weights)), f"{sigma:.4g}", f"{explained:.4%}"])
+    return rows
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return ["  ".join(cell.ljust(n) for cell, n in zip(row, widths)).rstrip() for row in rows]

@@ -1,0 +1,298 @@
+"""Seeded problems for every pair of features, and their loss in plain NumPy.
+
+To add a feature, add its name to `FEATURES`, and say in `build` and `loss_of` what it means.
+"""
+
+import itertools
+import random
+import zlib
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+import scipy.sparse
+import scipy.special
+import xarray as xr
+from synthetic import dense, unit
+
+import jaxcpd as cpd
+
+FEATURES = {
+    "coupling": "exact listed independent partial subspace noisy linear custom",
+    "constraint": "free nonnegative unimodal simplex orthogonal fixed proximal l1 smooth ridge",
+    "loss": "squared huber poisson expectile",
+    "form": "dense uncompressed stored masked completion sparse complex",
+    "solver": "default als newton lbfgs adam",
+}
+FEATURES = {kind: names.split() for kind, names in FEATURES.items()}
+
+HARD = ["nonnegative", "unimodal", "simplex", "orthogonal", "fixed", "proximal", "l1"]
+
+REFUSED = {
+    **{(c, s): "cannot keep to" for c in [*HARD, "poisson"] for s in ("newton", "lbfgs")},
+    **{(c, "adam"): "cannot keep to" for c in HARD if c not in ("nonnegative", "fixed")},
+    **{("subspace", c): "is a product" for c in [*HARD, "smooth"]},
+    **{(c, "complex"): "needs real data" for c in ("nonnegative", "unimodal", "simplex")},
+    ("custom", "als"): "not a sum of squares",
+    ("custom", "newton"): "not a sum of squares",
+    ("partial", "orthogonal"): "private components",
+    ("orthogonal", "poisson"): "cannot be combined",
+    ("poisson", "complex"): "needs real data|must hold counts",
+    ("expectile", "complex"): "needs real data",
+}
+"""Pairs that no fit can serve, and words from the reason that users get."""
+
+LENGTH, RANK = 24, 3
+DRIFT, TIE, L1, SMOOTH, RIDGE = 0.05, 5e3, 5.0, 50.0, 1e-3
+PATTERN = np.arange(LENGTH)[:, None] % 8 != np.arange(4)
+HALVE = cpd.resampling(np.arange(LENGTH), np.arange(0.5, LENGTH, 2), "average")
+ADAM = optax.adam(optax.exponential_decay(0.01, 3000, 0.1))
+
+
+class Case(NamedTuple):
+    coupling: str = "exact"
+    constraint: str = "free"
+    loss: str = "squared"
+    form: str = "dense"
+    solver: str = "default"
+
+    def __str__(self):
+        return "-".join(self)
+
+
+def alone(pair):
+    """The case that has two features and otherwise the defaults."""
+    return Case(**{k: name for name in pair for k, names in FEATURES.items() if name in names})
+
+
+def covering():
+    """Few cases that between them have every pair that is not refused, chosen greedily."""
+    every = {
+        case: pairs
+        for case in itertools.starmap(Case, itertools.product(*FEATURES.values()))
+        if not (pairs := set(itertools.combinations(case, 2))) & REFUSED.keys()
+    }
+    order = random.Random(0).sample(list(every), len(every))
+    wanted, cases = set().union(*every.values()), []
+    while wanted:
+        cases.append(max(order, key=lambda case: len(every[case] & wanted)))
+        wanted -= every[cases[-1]]
+    return cases
+
+
+class Study(NamedTuple):
+    """`values` are dense, with NaN for gaps. `latent` is the true shared factor."""
+
+    case: Case
+    values: dict
+    truth: dict
+    latent: np.ndarray
+
+
+MODES = {"a": ("s", "i", "j"), "b": ("s", "k", "l")}
+
+
+def columns(case):
+    return {"a": [0, 1, 2], "b": [0, 1, 3 if case.coupling in ("partial", "listed") else 2]}
+
+
+def build(case):
+    rng = np.random.default_rng(zlib.crc32(str(case).encode()))
+    width = 1 + columns(case)["b"][-1]
+    centres = rng.permutation(np.linspace(3, LENGTH - 4, width)) + rng.uniform(-1, 1, width)
+    latent = np.exp(-(((np.arange(LENGTH)[:, None] - centres) / 4) ** 2))
+    latent = {
+        "orthogonal": np.linalg.qr(latent)[0],
+        "simplex": latent / latent.sum(axis=0),
+        "proximal": latent * PATTERN[:, :width],
+    }.get(case.constraint, latent)
+    values, truth = {}, {}
+    for name, own in columns(case).items():
+        shared = HALVE @ latent if (case.coupling, name) == ("linear", "b") else latent
+        form = case.form if name == "a" or case.form == "complex" else "dense"
+        lengths = (106, 105) if form in ("completion", "sparse") else (13, 9 + (name == "b"))
+        private = [rng.gamma(1.0, size=(n, RANK)) for n in lengths]
+        if form == "sparse":
+            private = [f * (rng.permutation(len(f))[:, None] < 30) for f in private]
+        if form == "complex":
+            private = [f * np.exp(2j * np.pi * rng.random(f.shape)) for f in private]
+        factors = [shared[:, own], *private]
+        clean = dense(np.ones(RANK), factors)
+        gain = 30 / np.sqrt(np.mean(abs(clean[clean != 0]) ** 2))
+        truth[name] = cpd.CP(np.full(RANK, gain), factors)
+        loss = case.loss if name == "a" else "squared"
+        values[name] = measured(rng, gain * clean, loss, form)
+    return Study(case, values, truth, latent)
+
+
+def measured(rng, clean, loss, form):
+    """Values that single precision holds exactly, so that a change of dtype changes nothing."""
+    noise = rng.standard_normal((*clean.shape, 2)) @ [1, 1j if form == "complex" else 0]
+    values = clean + 2 * noise
+    if loss == "huber":
+        values += 40 * noise * (rng.random(clean.shape) < 0.02)
+    if loss == "poisson":
+        values = rng.poisson(abs(clean)).astype(clean.dtype)
+    values *= clean != 0 if form == "sparse" else 1
+    values[rng.random(clean.shape) < {"masked": 0.25, "completion": 0.95}.get(form, 0)] = np.nan
+    return values.astype("F" if form == "complex" else "f").astype(values.dtype)
+
+
+class Stored:
+    """Only a shape, a dtype and slicing."""
+
+    def __init__(self, values):
+        self._values, self.shape, self.dtype = values, values.shape, values.dtype
+
+    def __getitem__(self, index):
+        return self._values[index]
+
+
+def expectile(observed, modelled):
+    return jnp.where(observed > modelled, 1.5, 0.5) * (observed - modelled) ** 2
+
+
+def near(factors):
+    return TIE * jnp.sum(jnp.abs(factors["a"] - factors["b"]) ** 2)
+
+
+def patterned(matrix):
+    return matrix * PATTERN[:, : matrix.shape[1]]
+
+
+def data_of(study, rearranged=False):
+    """The data sets; or the same in other orders of data sets, axes and labels, units and dtype."""
+    case, data = study.case, {}
+    losses = {"huber": cpd.Huber(), "poisson": cpd.Poisson(), "expectile": expectile}
+    for name in "ba" if rearranged else "ab":
+        array = xr.DataArray(study.values[name], dims=MODES[name])
+        array = array.assign_coords(s=np.arange(len(array)))
+        form = case.form if name == "a" else "dense"
+        if rearranged:
+            array = (array * units(case)[name]).astype("F" if array.dtype.kind == "c" else "f")
+            aligned = case.coupling not in ("independent", "linear")
+            if name == "a" and aligned and form not in ("stored", "completion", "sparse"):
+                array = array[np.random.default_rng(0).permutation(LENGTH)]
+            array = array.transpose(*np.roll(MODES[name], 1 + (name == "b")))
+        values = {"stored": Stored, "sparse": scipy.sparse.coo_array, "completion": observed}
+        data[name] = cpd.Data(
+            values[form](array.values) if form in values else array,
+            array.dims,
+            loss=losses.get(case.loss) if name == "a" else None,
+            absent="missing" if form == "completion" else "zero",
+        )
+    return data
+
+
+def units(case):
+    """Counts have no units to change."""
+    return {"a": 1.0 if case.loss == "poisson" else 2.0**20, "b": 2.0**-30}
+
+
+def observed(values):
+    places = np.nonzero(~np.isnan(values))
+    return scipy.sparse.coo_array((values[places], places), values.shape)
+
+
+def options_of(study, rearranged=False):
+    case, latent = study.case, study.latent
+    if rearranged and case.coupling == "partial":  # Private columns follow the data sets' order.
+        latent = latent[:, [0, 1, 3, 2]]
+    couplings = {
+        "independent": cpd.Independent(),
+        "partial": cpd.Partial(2),
+        "subspace": cpd.Subspace(),
+        "noisy": cpd.Noisy(DRIFT),
+        "linear": cpd.Linear({"b": HALVE}),
+        "custom": cpd.Custom(near),
+    }
+    constraints = {
+        "nonnegative": cpd.NonNegative(),
+        "unimodal": cpd.Unimodal(),
+        "simplex": cpd.Simplex(),
+        "orthogonal": cpd.Orthogonal(),
+        "fixed": cpd.Fixed(latent),
+        "proximal": cpd.Proximal(patterned),
+        "l1": cpd.Sparse(L1),
+        "smooth": cpd.Smooth(SMOOTH),
+        "ridge": cpd.Ridge(RIDGE),
+    }
+    solvers = {
+        "als": cpd.ALS(),
+        "newton": cpd.GaussNewton(),
+        "lbfgs": cpd.LBFGS(),
+        "adam": cpd.Optax(ADAM),
+    }
+    return {
+        "rank": columns(case) if case.coupling == "listed" else RANK,
+        "couplings": {"s": couplings.get(case.coupling, cpd.Exact())},
+        "constraints": {"s": constraints.get(case.constraint, [])},
+        "solver": solvers.get(case.solver),
+        "compression": None if case.form == "uncompressed" else cpd.Joint(),
+    }
+
+
+def constrained(study, result):
+    """The factors that a constraint on the shared mode acts on."""
+    apart = study.case.coupling in ("independent", "custom", "subspace")
+    return [result.factor(name, "s") for name in "ab"] if apart else [result.latent("s")]
+
+
+def loss_of(study, result):
+    """The loss by the formulas of the manual."""
+    case, total = study.case, 0.0
+    for name, values in study.values.items():
+        seen, sigma = ~np.isnan(values), result.sigma[name]
+        x, m = values[seen], dense(*result[name])[seen]
+        errors, limit = abs(x - m), 1.345 * sigma
+        each = {
+            "squared": lambda: errors**2,  # noqa: B023
+            "huber": lambda: 2 * scipy.special.huber(limit, errors),  # noqa: B023
+            "poisson": lambda: deviance(x, m),  # noqa: B023
+            "expectile": lambda: np.where(x > m, 1.5, 0.5) * errors**2,  # noqa: B023
+        }[case.loss if name == "a" else "squared"]()
+        total += each.sum() / sigma**2
+        if case.constraint == "ridge":
+            total += RIDGE * np.sum(abs(result[name].weights / sigma) ** 2)
+    a, b = (unit(result.factor(name, "s")) for name in "ab")
+    if case.coupling == "noisy":
+        common = unit(result.latent("s"))
+        total += LENGTH * np.sum(abs(a - common) ** 2 + abs(b - common) ** 2) / DRIFT**2
+    if case.coupling == "custom":
+        total += TIE * np.sum(abs(a - b) ** 2)
+    for factor in map(unit, constrained(study, result)):
+        total += L1 * abs(factor).sum() * (case.constraint == "l1")
+        total += (
+            SMOOTH * np.sum(abs(np.diff(factor, 2, axis=0)) ** 2) * (case.constraint == "smooth")
+        )
+    return total
+
+
+def deviance(counts, means):
+    """With the wall that keeps means from going negative where no constraint can."""
+    logs = scipy.special.xlogy(counts, counts / np.maximum(means, 1e-6))
+    return 2 * (means - counts + logs) + 1e3 * np.minimum(means, 0) ** 2
+
+
+def check_structure(study, result):
+    """The coupling and the hard constraint hold."""
+    case = study.case
+    a, b = (result.factor(name, "s") for name in "ab")
+    if case.coupling in ("exact", "listed", "partial"):
+        shared = 3 if case.coupling == "exact" else 2
+        np.testing.assert_allclose(a[:, :shared], b[:, :shared], atol=1e-12)
+    if case.coupling == "linear":
+        np.testing.assert_allclose(unit(HALVE @ a), unit(b), atol=1e-10)
+    if case.coupling == "subspace":
+        assert np.linalg.matrix_rank(np.hstack([a, b]), 1e-9) == RANK
+    for factor in constrained(study, result):
+        peaks = np.arange(LENGTH - 1)[:, None] < factor.real.argmax(axis=0)
+        assert {
+            "nonnegative": lambda f: f.min() >= 0,
+            "unimodal": lambda f: (np.diff(f, axis=0) * np.where(peaks, 1, -1) > -1e-14).all(),  # noqa: B023
+            "simplex": lambda f: f.min() >= 0 and np.allclose(f.sum(axis=0), 1),
+            "orthogonal": lambda f: np.allclose(f.conj().T @ f, np.eye(f.shape[1])),
+            "fixed": lambda f: np.array_equal(f, study.latent),
+            "proximal": lambda f: np.array_equal(f, patterned(f)),
+        }.get(case.constraint, lambda f: True)(factor)
