@@ -1,30 +1,28 @@
-"""Time jaxcpd beside pyttb and TensorLy in one process, and write the table and plot for the docs.
+"""Time jaxcpd beside its peers, and write the tables and the plot for the docs.
 
-Peers run to a tolerance of 1e-8. They cannot couple two tensors, so they get one start on each,
-while jaxcpd runs its defaults, with all its starts, compression and refinement counted. JAX uses a
-GPU if it has one, and the data is then put there first.
+jaxcpd runs its defaults, with all its starts, compression and refinement counted. JAX uses a GPU if
+it has one, and the data is then put there first.
 """
 
 import argparse
-import contextlib
-import io
+import multiprocessing
 import os
 import subprocess
 import sys
 import time
 import tracemalloc
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
-import pyttb
-from tensorly.decomposition import parafac
-from tensorly.decomposition._cmtf_als import coupled_matrix_tensor_3d_factorization
+import peers
+import tensorly.datasets
 
 import jaxcpd as cpd
 
@@ -98,99 +96,145 @@ def extra_memory(data: dict[str, cpd.Data], rank: int, **options: Any) -> float:
     return peak / 1e6
 
 
-def with_pyttb(values: np.ndarray, rank: int, seed: int) -> Callable[[], cpd.CP]:
-    tensor = pyttb.tensor(values)  # Its copy into Fortran order is not counted.
-
-    def run() -> cpd.CP:
-        np.random.seed(seed)
-        model = pyttb.cp_als(tensor, rank, stoptol=1e-8, maxiters=10000, printitn=0)[0]
-        return cpd.CP(model.weights, model.factor_matrices)
-
-    return run
-
-
-def with_tensorly(values: np.ndarray, rank: int, seed: int) -> Callable[[], cpd.CP]:
-    options = {"tol": 1e-8, "n_iter_max": 10000, "linesearch": True, "init": "random"}
-    return lambda: parafac(values, rank, random_state=seed, **options)
-
-
-PEERS = {"pyttb": with_pyttb, "TensorLy": with_tensorly}
-
-
 def match(models: Any, truth: dict[str, cpd.CP]) -> float:
     return float(np.mean([cpd.match_score(models[name], truth[name]) for name in truth]))
 
 
-def compare(
-    label: str, length: int, rank: int, cosine: float, snr: float, starts: int | None = None
-) -> dict:
-    """Every time is the median of three rounds, which take turns so that drift affects all alike.
-
-    A peer has a new seed in each round, and its best match counts. With `starts` it runs six seeds
-    a round, and their mean time is scaled up.
-    """
-    data, truth = problem(length, rank, cosine, snr)
-    options = {"starts": starts, "init": "random", "solver": cpd.ALS()} if starts else {}
-    first, _, result = ours(data, rank, 1, **options)
-    own, each = placed(data), 6 if starts else 1
-    times: dict[str, list[float]] = {name: [] for name in ("jaxcpd", *PEERS)}
-    matches = dict.fromkeys(PEERS, 0.0) | {"jaxcpd": match(result, truth)}
-    for seeds in np.arange(3 * each).reshape(3, each).tolist():
-        times["jaxcpd"].append(timed(lambda: cpd.fit(own, rank, **options), 5)[0])
-        for peer, prepare in PEERS.items():
-            runs = [{n: timed(prepare(d.values, rank, s)) for n, d in data.items()} for s in seeds]
-            times[peer].append((starts or 1) * sum(t for r in runs for t, _ in r.values()) / each)
-            scores = (match({n: model for n, (_, model) in run.items()}, truth) for run in runs)
-            matches[peer] = max(matches[peer], *scores)
-    found = {name: (np.median(times[name]), matches[name]) for name in times}
-    return {"label": label, "first": first, **found}
+DENSE = {
+    "pyTensorlab": peers.pytensorlab,
+    "GenTen": peers.genten,
+    "pyttb": peers.pyttb,
+    "TensorLy": peers.tensorly,
+}
+NONNEGATIVE = {"TensorLy": peers.tensorly_hals, "tensortools": peers.tensortools}
+TEXTBOOK = {"NumPy ALS": peers.textbook}
 
 
-def matrix_and_tensor() -> dict:
-    data, truth = problem(100, 5, 0.5, 20, orders=(3, 2))
-    first, warm, result = ours(data, 5)
-    values = [d.values for d in data.values()]
-    seconds, models = timed(
-        lambda: coupled_matrix_tensor_3d_factorization(*values, 5, tol=1e-8, n_iter_max=10000), 3
-    )
-    return {
-        "label": "100^3 tensor and 100^2 matrix, rank 5",
-        "first": first,
-        "jaxcpd": (warm, match(result, truth)),
-        "TensorLy": (seconds, match(dict(zip(data, models)), truth)),
-    }
+class Case(NamedTuple):
+    """Peers that cannot couple get the data sets one by one, and their times are added."""
+
+    label: str
+    data: dict[str, cpd.Data]
+    rank: int
+    rivals: dict[str, Any]
+    options: dict[str, Any] = {}  # noqa: RUF012
+    couples: bool = False
 
 
-def peers(plot: Path | None) -> None:
-    rows = [
-        compare("Two 200^3, rank 10, cosine 0.5, 10 dB", 200, 10, 0.5, 10),
-        compare("Two 200^3, rank 10, cosine 0.9, 20 dB", 200, 10, 0.9, 20),
-        compare("256 random ALS starts, two 50^3, rank 3", 50, 3, 0, 20, starts=256),
-        matrix_and_tensor(),
-    ]
-    names = ["jaxcpd", *PEERS]
-    print("| work | first call | warm (match) | pyttb (match) | TensorLy (match) | ratio |")
-    print("|---" * 6 + "|")
-    for row in rows:
-        cells = [f"{row[n][0]:.3g} s ({row[n][1]:.5f})" if n in row else "" for n in names]
-        ratio = min(row[peer][0] for peer in PEERS if peer in row) / row["jaxcpd"][0]
-        print(f"| {row['label']} | {row['first']:.2g} s | {' | '.join(cells)} | {ratio:.1f} |")
-    print("\nPeers begin at random. For 256 starts, their time is scaled up from 18.")
-    if plot is None:
-        return
-    figure, axis = plt.subplots(figsize=(9, 4.2), layout="constrained")
-    bars = {
-        f"{n}{', warm' * (n == 'jaxcpd')}": [r.get(n, [np.nan])[0] for r in rows] for n in names
-    }
-    for k, (name, seconds) in enumerate(
-        ({"jaxcpd, first call": [r["first"] for r in rows]} | bars).items()
+class Row(NamedTuple):
+    label: str
+    first: float
+    warm: float
+    peers: dict[str, float]
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def first_and_warm(case: Case) -> tuple[float, float, dict[str, list[np.ndarray]]]:
+    warnings.simplefilter("ignore", cpd.FitWarning)
+    data = placed(case.data)
+    first, result = timed(lambda: cpd.fit(data, case.rank, **case.options))
+    warm, _ = timed(lambda: cpd.fit(data, case.rank, **case.options), 5 if first < 2 else 1)
+    return first, warm, {n: [f[0] * w, *f[1:]] for n, (w, f) in result.models.items()}
+
+
+def compare(case: Case) -> Row:
+    """jaxcpd takes turns with the peers, so that drift in the machine's speed affects all alike."""
+    parts = [list(case.data)] if case.couples else [[name] for name in case.data]
+    sets = [[(case.data[name].values, case.data[name].modes) for name in part] for part in parts]
+    ours, runs = [in_new_process(first_and_warm, case) for _ in range(2)], {}
+    for name, peer in case.rivals.items():
+        runs[name] = [in_new_process(peers.runs, peer, own, case.rank) for own in sets]
+        ours.append(in_new_process(first_and_warm, case))
+    times = dict.fromkeys(runs, 0.0)
+    for k, (part, own) in enumerate(zip(parts, sets)):
+        error = peers.squared_error(own, [ours[0][2][name] for name in part])
+        best = min(error, *(error for found in runs.values() for _, error in found[k]))
+        if len(parts) == 1 and error > best * (1 + 1e-5):
+            print(f"On {case.label}, jaxcpd's error is {error / best - 1:.1e} above the best.")
+        for name, found in runs.items():
+            if starts := case.options.get("starts"):
+                times[name] += starts * np.mean([seconds for seconds, _ in found[k]])
+            else:
+                times[name] += peers.time_to_optimum(found[k], best)
+    return Row(case.label, *np.median([own[:2] for own in ours], axis=0), times)
+
+
+def synthetic() -> Iterator[Case]:
+    for cosine, snr in ((0.5, 10), (0.9, 20)):
+        label = f"Two 200^3, rank 10, cosine {cosine}, {snr} dB"
+        yield Case(label, problem(200, 10, cosine, snr)[0], 10, DENSE)
+    many = {"starts": 256, "init": "random", "solver": cpd.ALS()}
+    loops = {name: DENSE[name] for name in ("GenTen", "pyttb", "TensorLy")}
+    yield Case("256 random ALS starts, two 50^3, rank 3", problem(50, 3, 0, 20)[0], 3, loops, many)
+    data = problem(100, 5, 0.5, 20, orders=(3, 2))[0]
+    data = {name: cpd.Data(own.values, own.modes, sigma=1) for name, own in data.items()}
+    label = "100^3 tensor and 100^2 matrix, rank 5"
+    yield Case(label, data, 5, {"TensorLy": peers.tensorly_cmtf} | TEXTBOOK, couples=True)
+
+
+def real(folder: Path) -> Iterator[Case]:
+    nonnegative = {"constraints": cpd.NonNegative()}
+    for label, file, variable, rank in (
+        ("Amino acids", "claus", "X", 3),
+        ("Dorrit", "dorrit", "EEM", 4),
     ):
-        axis.barh(np.arange(len(rows)) + 0.2 * k - 0.3, seconds, 0.19, label=name, log=True)
-    axis.set_yticks(range(len(rows)), [row["label"] for row in rows])
-    axis.set_xlabel("Seconds")
+        if (path := folder / f"nway/{file}.mat").exists():
+            data = {"data": cpd.Data(cpd.read(path, variable).values)}
+            yield Case(f"{label}, rank {rank}", data, rank, DENSE)
+            yield Case(f"{label}, non-negative", data, rank, NONNEGATIVE, nonnegative)
+    kinetic = tensorly.datasets.load_kinetic()
+    data = {"data": cpd.Data(np.where(kinetic.missing_values_position, np.nan, kinetic.tensor))}
+    rivals = {"tensortools": peers.tensortools}
+    yield Case("Kinetic, with gaps, non-negative, rank 3", data, 3, rivals, nonnegative)
+    for name, rank in (("milk", 2), ("serology", 6)):
+        if (path := folder / name / "prepared.nc").exists():
+            data = {
+                key: cpd.Data(own.values / np.nansum(own.values**2) ** 0.5, own.dims, sigma=1)
+                for key, own in cpd.read(path).items()
+            }
+            yield Case(
+                f"{name.title()}, coupled, with gaps, rank {rank}",
+                data,
+                rank,
+                TEXTBOOK,
+                couples=True,
+            )
+
+
+def table(cases: Iterator[Case]) -> list[Row]:
+    rows = list(map(compare, cases))
+    print(
+        "| work | first call | warm | peers | ratio, first call | ratio, warm |\n"
+        + "|---" * 6
+        + "|"
+    )
+    for label, first, warm, times in rows:
+        ranked = sorted(times.items(), key=lambda item: item[1])
+        words = ", ".join(f"{n} {t:.2g} s" if t < np.inf else f"{n} never" for n, t in ranked)
+        ratios = (f"{ranked[0][1] / t:.1f}" if ranked[0][1] < np.inf else "" for t in (first, warm))
+        print(f"| {label} | {first:.2g} s | {warm:.2g} s | {words} | {' | '.join(ratios)} |")
+    return rows
+
+
+def draw(rows: list[Row], path: Path) -> None:
+    figure, axis = plt.subplots(figsize=(9, 1 + 0.5 * len(rows)), layout="constrained")
+    fastest = (min(row.peers.values()) for row in rows)
+    bars = {
+        "jaxcpd, first call": [row.first for row in rows],
+        "jaxcpd, warm": [row.warm for row in rows],
+        "the fastest peer": [seconds if seconds < np.inf else np.nan for seconds in fastest],
+    }
+    for k, (name, seconds) in enumerate(bars.items()):
+        axis.barh(np.arange(len(rows)) + 0.27 * (k - 1), seconds, 0.25, label=name, log=True)
+    axis.set_yticks(range(len(rows)), [row.label for row in rows])
+    axis.set_xlabel("Seconds to the best optimum")
     axis.invert_yaxis()
-    figure.legend(loc="outside upper center", ncols=4)
-    figure.savefig(plot, dpi=100)
+    figure.legend(loc="outside upper center", ncols=3)
+    figure.savefig(path, dpi=100)
 
 
 def floors() -> None:
@@ -258,42 +302,55 @@ def compiling() -> None:
         )
 
 
-def serology(path: str) -> None:
-    import xarray as xr
+def lengths() -> None:
+    """The first fit of 40 data sets, whose private modes have one length or 40."""
+    rng = np.random.default_rng(0)
+    shared = rng.random((30, 3))
 
-    data = {name: cpd.Data(values, sigma=1) for name, values in xr.load_dataset(path).items()}
-    first, warm, result = ours(data, 6, 1)
-    share = np.mean(list(result.explained.values()))
-    print(f"Serology, rank 6: first call {first:.3g} s, warm {warm:.3g} s, explained {share:.4f}.")
+    def data(lengths: list[int]) -> dict[str, cpd.Data]:
+        clean = (
+            np.einsum("sr,ir,jr->sij", shared, rng.random((n, 3)), rng.random((12, 3)))
+            for n in lengths
+        )
+        return {
+            f"set{k}": cpd.Data(rng.normal(x, 0.02), ("s", f"i{k}", f"j{k}"))
+            for k, x in enumerate(clean)
+        }
+
+    models = {
+        "Exact": {},
+        "NonNegative": {"constraints": cpd.NonNegative()},
+        "Noisy": {"couplings": {"s": cpd.Noisy(0.05)}},
+    }
+    print("| 40 data sets | one length | 40 lengths |\n" + "|---" * 3 + "|")
+    for label, options in models.items():
+        firsts = (ours(data(own), 3, 1, **options)[0] for own in ([25] * 40, list(range(6, 46))))
+        print(f"| {label} | " + " | ".join(f"{first:.1f} s" for first in firsts) + " |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "parts", nargs="*", help="peers, floors, growth or compiling; by default all"
-    )
-    parser.add_argument("--serology", metavar="FILE", help="also time this NetCDF file with gaps")
-    parser.add_argument("--out", type=Path, help="a folder for benchmark.png and benchmark.md")
-    options = parser.parse_args()
+    about = "real, synthetic, floors, growth, compiling or lengths; by default all"
+    parser.add_argument("parts", nargs="*", help=about)
+    about = "the folder of nway/, milk/ and serology/; sets that are not there are skipped"
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"), help=about)
+    parser.add_argument("--out", type=Path, help="a folder for benchmark.png")
+    options, rows = parser.parse_args(), list[Row]()
     warnings.simplefilter("ignore", cpd.FitWarning)
     parts = {
-        "peers": lambda: peers(options.out and options.out / "benchmark.png"),
+        "real": lambda: rows.extend(table(real(options.data))),
+        "synthetic": lambda: rows.extend(table(synthetic())),
         "floors": floors,
         "growth": growth,
         "compiling": compiling,
+        "lengths": lengths,
     }
-    chosen = [parts[name] for name in options.parts or parts]
-    chosen += [lambda: serology(options.serology)] * bool(options.serology)
-    device = jax.devices()[0].device_kind
-    with io.StringIO() as text:
-        with contextlib.redirect_stdout(text):
-            print(f"JAX {jax.__version__} on {device}; {os.cpu_count()} CPU cores.")
-            for part in chosen:
-                print()
-                part()
-        print(text.getvalue(), end="")
-        if options.out:
-            (options.out / "benchmark.md").write_text(text.getvalue())
+    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}; {os.cpu_count()} CPU cores.")
+    for name in options.parts or parts:
+        print(flush=True)
+        parts[name]()
+    if options.out and rows:
+        draw(rows, options.out / "benchmark.png")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from jaxcpd.data.checks import known, listed
 from jaxcpd.linalg.arrays import Tree, double, on_host, unit
 from jaxcpd.linalg.cp import CP
 from jaxcpd.multistart.algebraic import AlgebraicStarts
-from jaxcpd.multistart.matching import matched_to_penalties
+from jaxcpd.multistart.matching import rearranged
 from jaxcpd.objective.objective import Models, Objective
 from jaxcpd.problem.problem import Problem
 
@@ -40,7 +40,7 @@ def given_params(objective: Objective, models: Models, init: Any, dtype: np.dtyp
     """Parameters for the models, whose components may be in different orders."""
     local = AlgebraicStarts(objective, dtype).matched(objective.lowered(models))
     learned = init.parameters if isinstance(init, Result) else {}
-    params = objective.encode(local if learned else matched_to_penalties(objective, local))
+    params = objective.encode(local if learned else rearranged(objective, local))
     for key, values in learned.items():
         old, new = _leaves(values), _leaves(params["learned"].get(key))
         if new and jax.tree.map(np.shape, old) == jax.tree.map(np.shape, new):

@@ -165,8 +165,8 @@ class AlgebraicStarts:
                     known[name] = seen
                     wanted -= set(columns[name])
             guess = implied(known, {n: columns[n] for n in (*known, term.name)}, term.name)
-            dictated = mode.dictated(term.name)
-            guess = guess if dictated is None else dictated
+            expected = mode.expected(term.name)
+            guess = guess if expected is None else expected
             if guess is not None:
                 guesses[axis] = guess
         return guesses

@@ -1,33 +1,42 @@
-"""Order and sign for a start whose data sets are tied only by a user's penalty."""
+"""The order and signs of a start's components, where a user's function depends on them."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from jaxcpd import defaults
-from jaxcpd.linalg.arrays import Tree
+from jaxcpd.linalg.arrays import Array, Tree, on_host, squared, unit
 from jaxcpd.linalg.cp import CP
 from jaxcpd.objective.gauge import Link, interchangeable
+from jaxcpd.objective.mode import Mode
 from jaxcpd.objective.objective import Models, Objective
 
 Flip = list[tuple[str, int]]
 """Axes, by data set, whose columns must change sign together."""
 
 
-def matched_to_penalties(objective: Objective, models: Models) -> Models:
-    """Swap and flip components while that lowers the penalties. The modelled tensors stay the same.
+def rearranged(objective: Objective, models: Models) -> Models:
+    """Swap and flip components while that lowers the penalties, or brings factors nearer to a set.
 
-    Only the penalties' values are used, so nothing is assumed about what they want.
+    The modelled tensors stay the same. Only the functions' values are used, so nothing is assumed
+    about what they want.
     """
-    if not objective.penalty_labels():
+    ordered = [
+        mode
+        for mode in objective.modes
+        if any(c.ordered and c.known() is None for c in mode.constraints.rough)
+    ]
+    if not (objective.penalty_labels() or ordered):
         return models
     binding = [mode for mode in objective.modes if mode.coupling.binds]
     classes = interchangeable(objective, binding)
 
     def cost(models: Models) -> float:
         params = objective.encode(models) if objective.penalties else _of_modes(objective, models)
-        return float(np.nan_to_num(objective.penalty(params), nan=np.inf))
+        outside = sum(_outside(mode, objective.factors_in(mode, models)) for mode in ordered)
+        total = objective.penalty(params) + objective.energy * outside
+        return float(np.nan_to_num(total, nan=np.inf))
 
     def best_signs(models: Models, links: tuple[Link, ...]) -> tuple[float, Models]:
         least = cost(models)
@@ -47,6 +56,15 @@ def matched_to_penalties(objective: Objective, models: Models) -> Models:
         if least == before:
             break
     return models
+
+
+def _outside(mode: Mode, factors: Mapping[str, Array]) -> float:
+    """The squared sines between some factors' columns and the nearest ones that are allowed."""
+    allowed = on_host(mode.factors(mode.params(factors)))
+    overlaps = (
+        (unit(allowed[name]).conj() * unit(own)).sum(axis=0) for name, own in factors.items()
+    )
+    return float(sum((1 - squared(overlap)).sum() for overlap in overlaps))
 
 
 def _of_modes(objective: Objective, models: Models) -> Tree:

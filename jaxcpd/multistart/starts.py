@@ -12,7 +12,7 @@ from jaxcpd.linalg.arrays import Array, Tree, on_host, unit
 from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.trees import joined, rows_of, stacked
 from jaxcpd.multistart.algebraic import AlgebraicStarts
-from jaxcpd.multistart.matching import matched_to_penalties
+from jaxcpd.multistart.matching import rearranged
 from jaxcpd.objective.objective import Models, Objective
 
 
@@ -67,7 +67,7 @@ class Seeded:
         assert self.algebraic is not None
         attempt = number if self.algebraic.needed else number // 2
         models = self.algebraic.models(self._rng(number), attempt)
-        return on_host(self.objective.encode(matched_to_penalties(self.objective, models)))
+        return on_host(self.objective.encode(rearranged(self.objective, models)))
 
     def _drawn(self, rngs: list[np.random.Generator]) -> Tree:
         """Gaussian starts, all at once if the objective takes batches."""

@@ -10,7 +10,7 @@ from jaxcpd.couplings.block import Block, Factors, Params
 from jaxcpd.couplings.columns import take
 from jaxcpd.couplings.exact import Exact
 from jaxcpd.couplings.layout import Layout
-from jaxcpd.linalg.arrays import Array, Tree, unit
+from jaxcpd.linalg.arrays import Array, Tree, phase, unit
 from jaxcpd.linalg.node import Node, declares, static
 from jaxcpd.linalg.solves import Quadratic
 from jaxcpd.linalg.trees import inner
@@ -56,6 +56,11 @@ class Mode(Node):
     def params(self, factors: Factors) -> Params:
         """Feasible parameters for factors, or for nearby ones."""
         scaled = {n: f if self.keeps_scale(n) else unit(f) for n, f in factors.items()}
+        for name, factor in scaled.items() if self.constraints and not self.closed_form else ():
+            if (expected := self.expected(name)) is not None:
+                scaled[name] = factor * phase(
+                    (factor.conj() * expected).sum(axis=-2, keepdims=True)
+                )
         params = self.coupling.params(self.layout, scaled)
         return self.constraints.feasible(self.constraints.oriented(params))
 
@@ -137,6 +142,15 @@ class Mode(Node):
             if whole and self.coupling.rowwise:
                 return take(known, self.columns()[name]) if placed.key == "latent" else known
         return None
+
+    def expected(self, name: str) -> Array | None:
+        """A data set's factor, or about it, if a constraint fixes that or the whole latent one."""
+        source = next(filter(self.coupling.aligns, self.layout.names), None)
+        for placed in self.constraints.placed if source and not self.coupling.rowwise else ():
+            known = placed.constraint.known()
+            if known is not None and placed.columns is None and placed.key == "latent":
+                return self.coupling.carry(take(known, self.columns()[name]), source, name, True)
+        return self.dictated(name)
 
     def keeps_scale(self, name: str) -> bool:
         return any(constraint.scale == "own" for constraint in self.constraints.on(name))
