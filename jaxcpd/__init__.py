@@ -4,10 +4,9 @@ from jaxcpd.analysis.diagnostics import core_consistency
 from jaxcpd.analysis.uncertainty import cramer_rao
 from jaxcpd.api.count import count_shared
 from jaxcpd.api.fit import FitWarning, fit
-from jaxcpd.api.load import load
 from jaxcpd.api.pure import als_step, solve
 from jaxcpd.api.recover import recover
-from jaxcpd.api.result import Result
+from jaxcpd.api.result import Result, load
 from jaxcpd.api.select import select_rank
 from jaxcpd.compression.joint import Joint
 from jaxcpd.constraints.base import Constraint

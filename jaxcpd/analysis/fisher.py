@@ -33,9 +33,9 @@ def variances(latents: Latents, views: Sequence[View], precisions: Mapping[str, 
     independent of all else, so only coordinates within it are kept. Of the modes that remain, the
     longest is eliminated row by row.
     """
-    gappy = {key for view in views if view.mask is not None for key, _ in view.axes}
+    masked = {key for view in views if view.mask is not None for key, _ in view.axes}
     bases = {
-        k: orthonormal(x) for k, x in latents.items() if k not in gappy and len(x) > x.shape[1]
+        k: orthonormal(x) for k, x in latents.items() if k not in masked and len(x) > x.shape[1]
     }
     information = _Information({k: lower(bases.get(k), x) for k, x in latents.items()}, views)
     for view in views:

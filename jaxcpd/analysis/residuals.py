@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxcpd.data.blocks import reduce_blocks
 from jaxcpd.data.entries import Entries
-from jaxcpd.data.stored import Index
+from jaxcpd.data.stored import Index, Values
 from jaxcpd.linalg.arrays import Array, namespace, squared
 from jaxcpd.linalg.cp import CP, absorb, expand
 from jaxcpd.linalg.products import gram, project
@@ -22,7 +22,7 @@ class Profile(NamedTuple):
     counts: np.ndarray
 
 
-def profile(values: Array, model: CP, axis: int) -> Profile:
+def profile(values: Values, model: CP, axis: int) -> Profile:
     if isinstance(values, Entries):
         return _sparse_profile(values, model, axis)
     others = tuple(k for k in range(len(model.factors)) if k != axis)
@@ -57,7 +57,7 @@ def _at(entries: Entries, model: CP) -> np.ndarray:
     )
 
 
-def core_consistency(values: Array, model: CP, limit: float = np.inf) -> float:
+def core_consistency(values: Values, model: CP, limit: float = np.inf) -> float:
     """100 x (1 - |core - identity|^2 / rank), for the least-squares Tucker core of the factors.
 
     The weights are spread evenly over the factors, and missing entries take the model's values.

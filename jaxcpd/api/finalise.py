@@ -11,11 +11,11 @@ from jaxcpd.constraints.nonnegative import NonNegative
 from jaxcpd.linalg.arrays import Tree, on_host
 from jaxcpd.multistart.plan import Outcome
 from jaxcpd.objective.degeneracy import excess
+from jaxcpd.objective.gauge import Solution, canonical, component_numbers
 from jaxcpd.objective.objective import Objective
 from jaxcpd.objective.unseen import Unseen, find_unseen
 from jaxcpd.problem.problem import Problem
 from jaxcpd.results import notes
-from jaxcpd.results.canonical import Solution, canonical, component_numbers
 from jaxcpd.results.record import restricted
 from jaxcpd.results.start_table import StartTable
 from jaxcpd.solvers.driver import Code
@@ -28,7 +28,9 @@ def finalise(problem: Problem, best: Outcome, starts: Outcome, settings: dict[st
     )
     unseen = find_unseen(objective)
     params = _without(objective, params, unseen)
-    solution = _marked(objective, canonical(objective, params, problem.listed, executor), unseen)
+    solution = _marked(
+        objective, canonical(objective, params, problem.listed, executor.total), unseen
+    )
     sizes = executor.total(excess(objective, params))
     cancelling = [term.name for term in objective.terms if sizes[term.name] > defaults.DEGENERATE]
     converged, table = code == Code.CONVERGED, StartTable.of(starts.objective, starts.starts)

@@ -1,7 +1,6 @@
 """The pure layer's solvers."""
 
-from jaxcpd.linalg.arrays import Tree
-from jaxcpd.linalg.precision import precise
+from jaxcpd.linalg.arrays import Tree, precise
 from jaxcpd.linalg.programs import compiled
 from jaxcpd.multistart.plan import choose
 from jaxcpd.objective.objective import Objective

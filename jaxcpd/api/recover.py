@@ -20,8 +20,8 @@ from jaxcpd.linalg.cp import CP, absorb, normalise, parameters
 from jaxcpd.linalg.node import changed
 from jaxcpd.linalg.products import gram
 from jaxcpd.linalg.subspaces import orthonormal
+from jaxcpd.objective.gauge import Solution, arranged
 from jaxcpd.problem.problem import Problem
-from jaxcpd.results.canonical import Solution, arranged
 from jaxcpd.results.notes import REMEDY, on_rotation
 from jaxcpd.sensing.pursuit import Pursuit, Support
 from jaxcpd.sensing.sketch import Sketch, per_mode

@@ -7,9 +7,9 @@ import numpy as np
 
 from jaxcpd.analysis import diagnostics, prediction, uncertainty
 from jaxcpd.analysis.residuals import leverage
-from jaxcpd.api.save import save
 from jaxcpd.io.export import write_tables
 from jaxcpd.io.labelled import to_xarray
+from jaxcpd.io.saved_result import restored, save
 from jaxcpd.linalg.cp import CP
 from jaxcpd.plots import views
 from jaxcpd.results.record import Record
@@ -119,3 +119,11 @@ class Result(Record):
 
     def __repr__(self) -> str:
         return summary(self)
+
+
+def load(path: Any) -> Result:
+    """The result that `Result.save` wrote. Nothing in the file is unpickled or evaluated.
+
+    A file that is damaged, is no result, or is of a newer format gives a `ValueError`.
+    """
+    return restored(path, Result)

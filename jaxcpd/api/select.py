@@ -154,7 +154,7 @@ def _expected_error(result: Result, problem: Problem) -> list[float]:
     squares = sum((1 - result.explained[t.name]) * t.precision / t.weight for t in terms)
     entries = sum(math.prod(term.form.shape) for term in terms)
     fitted = sum(parameters(t.form.shape, len(result.components[t.name])) for t in terms)
-    return [squares / entries * (entries + fitted) / max(entries - fitted, 1)]
+    return [float(squares) / entries * (entries + fitted) / max(entries - fitted, 1)]
 
 
 def _consistency_of_cores(result: Result, problem: Problem) -> float:

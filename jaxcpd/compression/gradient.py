@@ -8,7 +8,7 @@ import numpy as np
 from jaxcpd import defaults
 from jaxcpd.compression.joint import Group, Pool, Slot
 from jaxcpd.forms.projection import Projection
-from jaxcpd.linalg.arrays import hermitian, nothing, squared
+from jaxcpd.linalg.arrays import Scalar, hermitian, nothing, squared
 from jaxcpd.linalg.cp import CP, absorb
 from jaxcpd.linalg.products import gram, mttkrp
 from jaxcpd.linalg.subspaces import leading, lower, orthonormal, outside, probe, whitened
@@ -37,7 +37,7 @@ class Gradient:
         self,
         groups: Sequence[Group],
         projections: Mapping[str, Projection],
-        precisions: Mapping[str, float],
+        precisions: Mapping[str, Scalar],
         models: Mapping[str, CP],
         executor: Executor,
     ) -> None:
@@ -111,7 +111,7 @@ def _slope(
     pool: Pool,
     span: np.ndarray,
     projections: Mapping[str, Projection],
-    precisions: Mapping[str, float],
+    precisions: Mapping[str, Scalar],
     models: Mapping[str, CP],
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """The data's pull on a pool's subspace, its curvature, and the loss outside its basis."""
@@ -125,7 +125,7 @@ def _slope(
         coordinates = lower(span, factor)
         pulls.append(target @ hermitian(coordinates))
         curvatures.append(coordinates @ grams @ hermitian(coordinates))
-        if projection.bases[axis] is not None:
-            stray = outside(projection.bases[axis], factor)
+        if (own := projection.bases[axis]) is not None:
+            stray = outside(own, factor)
             missed += np.vdot(stray, stray @ grams).real
     return np.sum(pulls, axis=0), np.sum(curvatures, axis=0), missed

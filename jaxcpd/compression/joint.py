@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 from jaxcpd import defaults
 from jaxcpd.data.checks import whole
 from jaxcpd.forms.projection import Projection
-from jaxcpd.linalg.arrays import Array, nothing, unit
+from jaxcpd.linalg.arrays import Array, Scalar, nothing, unit
 from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.products import unfold
 from jaxcpd.linalg.subspaces import leading, leading_of_sum, orthonormal
@@ -69,7 +69,7 @@ class Group(NamedTuple):
 def joint_bases(
     groups: Sequence[Group],
     projections: Mapping[str, Projection],
-    precisions: Mapping[str, Array],
+    precisions: Mapping[str, Scalar],
     size: int | None,
     around: Mapping[str, CP] | None = None,
 ) -> dict[Slot, Array | None]:
@@ -103,7 +103,7 @@ def _pooled(
     group: Group,
     pool: Pool,
     projections: Mapping[str, Projection],
-    precisions: Mapping[str, Array],
+    precisions: Mapping[str, Scalar],
     size: int,
 ) -> Array:
     if not group.needed:
@@ -123,7 +123,7 @@ def _pooled(
 
 
 def _sides(
-    pool: Pool, projections: Mapping[str, Projection], precisions: Mapping[str, Array]
+    pool: Pool, projections: Mapping[str, Projection], precisions: Mapping[str, Scalar]
 ) -> list[Array]:
     total = sum(precisions[name] for name, _ in pool.slots)
     return [

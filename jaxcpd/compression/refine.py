@@ -121,7 +121,7 @@ def _refined(cores: Cores, start: Start, plan: Plan, to_beat: float, like: int) 
 def _same(objective: Objective, a: Start, b: Start, executor: Executor) -> bool:
     if (
         abs(a.loss - b.loss)
-        <= defaults.SAME_LOSS * abs(a.loss - objective.offset) + objective.floor
+        <= defaults.SAME_LOSS * np.abs(a.loss - objective.offset) + objective.floor
     ):
         return True
     first, second = objective.local(a.params), objective.local(b.params)

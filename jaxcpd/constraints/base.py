@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from jaxcpd.linalg.arrays import Array, Tree, squared
+from jaxcpd.linalg.arrays import Array, Scalar, Tree, squared
 from jaxcpd.linalg.node import Node
 
 
@@ -73,7 +73,7 @@ class Constraint(Node):
         """
         return factor
 
-    def penalty(self, factor: Array) -> Array:
+    def penalty(self, factor: Array) -> Scalar:
         """A term of the loss that `project` accounts for."""
         return 0.0
 
@@ -81,7 +81,7 @@ class Constraint(Node):
         """Arrays whose sum of squares is added to the loss."""
         return ()
 
-    def ridge(self) -> Array | None:
+    def ridge(self) -> Scalar | None:
         """The strength of a penalty on the squared weights of the data sets concerned."""
         return None
 
@@ -95,7 +95,7 @@ class Constraint(Node):
             return factor
         # A sign that is plainly nearer wins. Otherwise the column's large entries become positive.
         kept, flipped = (
-            squared(self.project(signed, np.float32(1), signed) - signed).sum(axis=-2)
+            squared(self.project(signed, np.ones((), np.float32), signed) - signed).sum(axis=-2)
             for signed in (factor, -factor)
         )
         negative = (factor * squared(factor)).real.sum(axis=-2) < 0

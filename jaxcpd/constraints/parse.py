@@ -12,7 +12,7 @@ from jaxcpd.couplings.base import Coupling
 from jaxcpd.couplings.layout import Layout
 from jaxcpd.data.checks import known
 from jaxcpd.data.dataset import all_modes
-from jaxcpd.linalg.arrays import Array, is_traced, namespace
+from jaxcpd.linalg.arrays import Scalar, is_traced, namespace
 from jaxcpd.linalg.node import Node, declares, static
 
 
@@ -50,7 +50,7 @@ def parse_constraints(given: Any, modes: Mapping[str, Sequence[str]]) -> list[Re
     return requests
 
 
-def ridge_of(requests: Sequence[Request], name: str, modes: Sequence[str]) -> Array | None:
+def ridge_of(requests: Sequence[Request], name: str, modes: Sequence[str]) -> Scalar | None:
     mine = (r for r in requests if r.mode in modes and r.name in (None, name))
     strengths = [s for r in mine if (s := r.constraint.ridge()) is not None]
     xp = namespace(*strengths)

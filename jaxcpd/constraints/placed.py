@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxcpd.constraints.base import Constraint
 from jaxcpd.couplings.block import Params
-from jaxcpd.linalg.arrays import Array, Tree, namespace
+from jaxcpd.linalg.arrays import Array, Scalar, Tree, namespace
 from jaxcpd.linalg.node import Node, declares, static
 from jaxcpd.linalg.solves import Quadratic
 
@@ -103,7 +103,7 @@ class Constraints(Node):
 
     def feasible(self, params: Params) -> Params:
         """The nearest parameters at which the hard constraints hold."""
-        stiffness, anchor = dict.fromkeys(params, np.float32(1)), params
+        stiffness, anchor = dict.fromkeys(params, np.ones((), np.float32)), params
         for placed in (p for p in self.placed if p.constraint.hard):
             params = placed.apply("project", params, stiffness, anchor)
         return params
@@ -113,7 +113,7 @@ class Constraints(Node):
             params = placed.apply("orient", params)
         return params
 
-    def penalty(self, params: Params) -> Array:
+    def penalty(self, params: Params) -> Scalar:
         costs = (p.measure("penalty", params) for p in self.placed)
         return sum(namespace(cost).sum(cost) for cost in costs)
 

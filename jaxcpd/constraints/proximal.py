@@ -50,11 +50,12 @@ class Proximal(Constraint):
         arguments = (jax.ShapeDtypeStruct(shape, dtype), 1.0)[: 1 + self.takes_step]
         function = self.function.checked(f"Proximal on {what}", [shape], *arguments, real=False)
         rng, bound = np.random.default_rng(0), changed(self, function=function)
+        drawn = rng.standard_normal(shape).astype(dtype)
         with jax.enable_x64(True), jax.ensure_compile_time_eval():
-            inside = np.asarray(bound.project(rng.standard_normal(shape).astype(dtype), 1.0, None))
+            inside = np.asarray(bound.project(drawn, np.ones(()), drawn))
 
             def holds(matrix: np.ndarray) -> bool:
-                return np.allclose(bound.project(matrix, 1.0, None), matrix, 1e-9, 1e-12)
+                return np.allclose(bound.project(matrix, np.ones(()), matrix), matrix, 1e-9, 1e-12)
 
             lengths = np.geomspace(1e2, 1e3, shape[1])
             invariant = (

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from jaxcpd.constraints.base import Constraint
 from jaxcpd.data.checks import positive
-from jaxcpd.linalg.arrays import Array
+from jaxcpd.linalg.arrays import Scalar
 
 
 class Ridge(Constraint):
@@ -15,7 +15,7 @@ class Ridge(Constraint):
     as 0.001 cures a degenerate fit. Where several apply to one data set, the strongest counts.
     """
 
-    strength: Array
+    strength: Scalar
 
     smooth: ClassVar[bool] = True
     hard: ClassVar[bool] = False
@@ -23,5 +23,5 @@ class Ridge(Constraint):
     def __init__(self, strength: float) -> None:
         self.strength = positive(strength, "The strength of Ridge", or_zero=True)
 
-    def ridge(self) -> Array:
+    def ridge(self) -> Scalar:
         return self.strength

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from jaxcpd.constraints.base import Constraint
 from jaxcpd.data.checks import positive, whole
-from jaxcpd.linalg.arrays import Array, Tree, namespace, unit
+from jaxcpd.linalg.arrays import Array, Scalar, Tree, namespace, unit
 from jaxcpd.linalg.node import static
 
 
@@ -15,7 +15,7 @@ class Smooth(Constraint):
     the component's.
     """
 
-    strength: Array
+    strength: Scalar
     order: int = static()
 
     smooth: ClassVar[bool] = True

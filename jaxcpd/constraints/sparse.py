@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from jaxcpd.constraints.base import Constraint
 from jaxcpd.data.checks import positive
-from jaxcpd.linalg.arrays import Array, column_norms, namespace, unit
+from jaxcpd.linalg.arrays import Array, Scalar, column_norms, namespace, unit
 
 
 class Sparse(Constraint):
@@ -14,7 +14,7 @@ class Sparse(Constraint):
     strength x (sigma / weight)^2 / 2, where weight is its component's.
     """
 
-    strength: Array
+    strength: Scalar
 
     stage: ClassVar[int] = 0
     hard: ClassVar[bool] = False

@@ -22,6 +22,9 @@ Factors: TypeAlias = Mapping[str, Array]
 class Parametrisation(Protocol):
     """The part of a coupling that the general solver needs."""
 
+    @property
+    def rowwise(self) -> bool: ...
+
     def factors(self, layout: Layout, params: Params) -> Factors: ...
 
     def residuals(self, layout: Layout, params: Params) -> Tree: ...

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jaxcpd.linalg.arrays import Array
+from jaxcpd.linalg.arrays import Array, add_up
 
 Columns = Mapping[str, Sequence[int]]
 
@@ -31,13 +31,13 @@ def spread_gram(gram: Array, own: Sequence[int], size: int) -> Array:
 
 def first_of_each(matrices: Mapping[str, Array], columns: Columns) -> Array:
     """A latent factor whose columns each come from the first matrix that has them."""
-    size, taken, latent = count(columns), set[int](), 0
+    size, taken, parts = count(columns), set[int](), []
     for name, matrix in matrices.items():
         if fresh := set(columns[name]) - taken:
             keep = np.array([k in fresh for k in columns[name]])
-            latent = latent + spread(matrix * keep, columns[name], size)
+            parts.append(spread(matrix * keep, columns[name], size))
             taken |= fresh
-    return latent
+    return add_up(parts)
 
 
 def implied(known: Mapping[str, np.ndarray], columns: Columns, name: str) -> np.ndarray | None:

@@ -6,10 +6,9 @@ import numpy as np
 
 from jaxcpd.couplings import columns as cols
 from jaxcpd.couplings.base import Basis, Coupling
-from jaxcpd.couplings.block import Params
+from jaxcpd.couplings.block import Factors, Params
 from jaxcpd.couplings.layout import Layout
 from jaxcpd.couplings.selection import Selection
-from jaxcpd.forms.base import Factors
 from jaxcpd.linalg.arrays import Array
 from jaxcpd.linalg.solves import add_grams
 

@@ -2,13 +2,12 @@
 
 import dataclasses
 import functools
-import operator
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import jax
 
-from jaxcpd.linalg.arrays import Array
+from jaxcpd.linalg.arrays import Array, add_up
 
 
 class Member(NamedTuple):
@@ -43,7 +42,7 @@ class Layout:
 
     def total(self, parts: Mapping[str, Array]) -> Array:
         """A sum over data sets."""
-        return functools.reduce(operator.add, map(self.summed, parts, parts.values()))
+        return add_up(map(self.summed, parts, parts.values()))
 
     def summed(self, name: str, part: Array) -> Array:
         """One member's part of a sum over data sets."""

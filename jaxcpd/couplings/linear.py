@@ -14,7 +14,7 @@ from jaxcpd.couplings.layout import Layout
 from jaxcpd.couplings.maps import SparseMap, Spectrum, as_map, diagonalise, spectrum
 from jaxcpd.couplings.noisy import Noisy
 from jaxcpd.data.checks import known
-from jaxcpd.linalg.arrays import Array, hermitian, namespace, pad, unit
+from jaxcpd.linalg.arrays import Array, add_up, hermitian, namespace, pad, unit
 from jaxcpd.linalg.node import changed
 from jaxcpd.linalg.solves import diagonal, mean_gram
 
@@ -185,7 +185,7 @@ class Linear(LinearCoupling):
         size = cols.count(columns)
         backs = [self.spectrum.into(self._back(layout, n, factor)) for n, factor in factors.items()]
         sees = {n: np.isin(np.arange(size), columns[n]) for n in factors}
-        totals: Array = sum(self.spectrum.diagonals[n][:, None] * sees[n] for n in factors)
+        totals = add_up(self.spectrum.diagonals[n][:, None] * sees[n] for n in factors)
         gives = (totals > 1e-12 * totals.max()) / xp.maximum(totals, 1e-12 * totals.max())
         power = xp.einsum("nir,ir,mir->rnm", xp.stack(backs).conj(), gives, xp.stack(backs))
         for _ in range(16):

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.data.checks import finite_matrix
-from jaxcpd.linalg.arrays import Array, add_rows, hermitian, namespace, one_at_a_time
+from jaxcpd.linalg.arrays import Array, add_rows, add_up, hermitian, namespace, one_at_a_time
 from jaxcpd.linalg.node import Node, static
 
 
@@ -42,7 +42,8 @@ class SparseMap(Node):
         return add_rows(parts, self.rows, self.shape[0])
 
 
-def as_map(matrix: Any, what: str) -> Array:
+def as_map(matrix: Any, what: str) -> Any:
+    """A dense matrix, or a `SparseMap` if it is sparse and long."""
     if not hasattr(matrix, "nnz"):
         return finite_matrix(matrix, what)
     import scipy.sparse
@@ -85,7 +86,7 @@ def spectrum(maps: Mapping[str, Array | None], length: int) -> Spectrum:
         scale = (total > 0) / xp.sqrt(xp.where(total > 0, total, 1))
         return Spectrum(scale, {name: (s * scale**2)[:, 0] for name, s in sums.items()})
     grams = {n: xp.eye(length) if h is None else hermitian(h) @ h for n, h in maps.items()}
-    return Spectrum(*diagonalise(grams, lambda parts: sum(parts.values())))
+    return Spectrum(*diagonalise(grams, lambda parts: add_up(parts.values())))
 
 
 def diagonalise(

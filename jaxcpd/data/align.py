@@ -3,19 +3,19 @@
 import copy
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from jaxcpd.data.blocks import reduce_blocks
 from jaxcpd.data.checks import fits_in_memory, listed
 from jaxcpd.data.dataset import Data
 from jaxcpd.data.entries import Entries
-from jaxcpd.data.reordered import Reordered
-from jaxcpd.data.stored import in_memory, mapping_of
+from jaxcpd.data.stored import Index, Kept, Kernel, Values, in_memory, mapping_of
 from jaxcpd.linalg.arrays import Array
 
-Labels = dict[tuple[str, str], np.ndarray]
+Labels = Mapping[tuple[str, str], np.ndarray]
 """The labels of each (data set, mode) that has any."""
 
 
@@ -27,7 +27,7 @@ def align(
     The order is that of first appearance. `aligned(name, mode)` says which data sets take part.
     """
     sets = {name: copy.copy(data) for name, data in sets.items()}
-    labels: Labels = {}
+    labels: dict[tuple[str, str], np.ndarray] = {}
     groups: dict[tuple[str, str | None], list[tuple[str, int]]] = {}
     for name, data in sets.items():
         for axis, mode in enumerate(data.modes):
@@ -94,7 +94,7 @@ def _index(labels: Any) -> Any:
     return pd.Index(labels, tupleize_cols=False)
 
 
-def placed(values: Array, axis: int, position: np.ndarray, length: int) -> Array:
+def placed(values: Values, axis: int, position: np.ndarray, length: int) -> Values:
     """The values with index k of an axis at `position[k]`, and NaN where nothing goes."""
     shape = [length if k == axis else n for k, n in enumerate(values.shape)]
     if hasattr(values, "resized"):  # A stand-in has no values to move.
@@ -107,3 +107,29 @@ def placed(values: Array, axis: int, position: np.ndarray, length: int) -> Array
     placed = np.full(shape, np.nan, np.result_type(values.dtype, np.float32))
     placed[(slice(None),) * axis + (position,)] = in_memory(values)
     return placed
+
+
+class Reordered:
+    """Stored index k of an axis is index `position[k]` here.
+
+    A pass still reads the blocks in the order in which they are stored.
+    """
+
+    def __init__(self, values: Values, axis: int, position: np.ndarray) -> None:
+        self.values, self.axis, self.position = values, axis, position
+        self.shape, self.dtype = tuple(values.shape), values.dtype
+
+    def __getitem__(self, index: Any) -> Array:
+        return self._sorted(in_memory(self.values))[index]
+
+    def reduce_blocks(self, kernel: Kernel, kept: Kept) -> list[np.ndarray]:
+        axis, position = self.axis, self.position
+
+        def moved(block: Array, index: Index) -> Sequence[Array]:
+            return kernel(block, (*index[:axis], position[index[axis]], *index[axis + 1 :]))
+
+        totals = reduce_blocks(self.values, moved, kept)
+        return [self._sorted(total) if axis in axes else total for total, axes in zip(totals, kept)]
+
+    def _sorted(self, array: Array) -> Array:
+        return array.take(np.argsort(self.position), self.axis)

@@ -10,13 +10,13 @@ import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.data import progress
-from jaxcpd.data.stored import Index, Kept, Kernel, mapping_of, unmasked
+from jaxcpd.data.stored import Index, Kept, Kernel, Values, mapping_of, unmasked
 from jaxcpd.data.threads import parallel_map, worker_threads
 from jaxcpd.linalg.arrays import Array, double
 
 
 def reduce_blocks(
-    values: Array, kernel: Kernel, kept: Kept, thin: bool = False
+    values: Values, kernel: Kernel, kept: Kept, thin: bool = False
 ) -> list[np.ndarray]:
     """Add up `kernel(block, index)` over the blocks of an array, reading each entry once.
 
@@ -65,7 +65,7 @@ def added(
     return [totals[k] for k in range(len(kept))]
 
 
-def _blocks(values: Array) -> Iterator[tuple[Array, Index]]:
+def _blocks(values: Values) -> Iterator[tuple[Array, Index]]:
     """Each block with its position. A stored array is read in larger pieces, which are then cut."""
     if _on_accelerator(values):
         yield from _pieces(values, defaults.DEVICE_BLOCK)
@@ -79,21 +79,21 @@ def _blocks(values: Array) -> Iterator[tuple[Array, Index]]:
                 yield piece[inner], tuple(index)
 
 
-def _in_hand(values: Array, thin: bool) -> int:
+def _in_hand(values: Values, thin: bool) -> int:
     """How many blocks may be worked on at once, so that copies stay a small share of the data."""
     viewed = isinstance(values, np.ndarray) and values.flags.c_contiguous
     share = 1 if thin and viewed and values.dtype == double(values.dtype) else 16
     return max(2, math.prod(values.shape) // (share * _host_block(values)))
 
 
-def _host_block(values: Array) -> int:
+def _host_block(values: Values) -> int:
     return min(
         defaults.HOST_BLOCK,
         max(defaults.LEAST_BLOCK, math.prod(values.shape) // defaults.FEWEST_BLOCKS),
     )
 
 
-def _pieces(values: Array, entries: int) -> Iterator[tuple[Array, tuple[slice, ...]]]:
+def _pieces(values: Values, entries: int) -> Iterator[tuple[Array, tuple[slice, ...]]]:
     cuts, mapping = _cuts(values, entries), mapping_of(values)
     for number, index in enumerate(cuts):
         progress.report("reading the data", number / len(cuts))
@@ -103,7 +103,7 @@ def _pieces(values: Array, entries: int) -> Iterator[tuple[Array, tuple[slice, .
             mapping.madvise(mmap.MADV_DONTNEED)
 
 
-def _cuts(values: Array, entries: int) -> list[tuple[slice, ...]]:
+def _cuts(values: Values, entries: int) -> list[tuple[slice, ...]]:
     rows = [
         [slice(i, min(i + n, total)) for i in range(0, total, n)]
         for total, n in zip(values.shape, _block_shape(values, entries))
@@ -111,11 +111,11 @@ def _cuts(values: Array, entries: int) -> list[tuple[slice, ...]]:
     return list(itertools.product(*rows))
 
 
-def _on_accelerator(values: Array) -> bool:
+def _on_accelerator(values: Values) -> bool:
     return isinstance(values, jax.Array) and any(d.platform != "cpu" for d in values.devices())
 
 
-def _block_shape(values: Array, entries: int) -> list[int]:
+def _block_shape(values: Values, entries: int) -> list[int]:
     """Whole storage chunks, grown first along the axes whose entries lie closest together."""
     shape = list(getattr(values, "chunks", None) or [1] * len(values.shape))
     strides = getattr(values, "strides", None) or range(len(shape), 0, -1)

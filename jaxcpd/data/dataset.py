@@ -8,8 +8,7 @@ import numpy as np
 
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.losses import as_loss
-from jaxcpd.data.stored import Sliced, behind, unmasked
-from jaxcpd.linalg.arrays import Array
+from jaxcpd.data.stored import Sliced, Values, behind, unmasked
 
 
 class Data:
@@ -32,7 +31,7 @@ class Data:
 
     def __init__(
         self,
-        values: Array,
+        values: Values,
         modes: Sequence[str] | None = None,
         *,
         sigma: float | None = None,
@@ -80,7 +79,7 @@ def is_xarray(value: Any, kind: str) -> bool:
     return "xarray" in sys.modules and isinstance(value, getattr(sys.modules["xarray"], kind))
 
 
-def as_array(values: Any, absent_is_missing: bool = False) -> Array:
+def as_array(values: Values, absent_is_missing: bool = False) -> Values:
     """Something with a shape, a dtype and slicing, where NaN marks the missing entries."""
     if hasattr(values, "nnz"):
         return Entries.of(values, absent_is_missing)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxcpd import defaults
 from jaxcpd.data.checks import positive
 from jaxcpd.data.function import Function
-from jaxcpd.linalg.arrays import Array, along, namespace, squared
+from jaxcpd.linalg.arrays import Array, Scalar, along, namespace, squared
 from jaxcpd.linalg.node import Node, changed, static
 from jaxcpd.linalg.trees import value_and_gradient
 
@@ -35,14 +35,14 @@ class Loss(Node):
     """The sigma to use if none is given; `None` to estimate it."""
 
     @abc.abstractmethod
-    def __call__(self, observed: Array, modelled: Array, sigma: Array) -> Array:
+    def __call__(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
         """Each entry's loss, or their sum."""
 
     @abc.abstractmethod
-    def weights(self, observed: Array, modelled: Array, sigma: Array) -> Array:
+    def weights(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
         """Positive weights for which weighted squared error curves about as the loss does."""
 
-    def descent(self, observed: Array, modelled: Array, sigma: Array) -> Array:
+    def descent(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
         """Minus half the gradient in the modelled values."""
         return -0.5 * value_and_gradient(lambda m: self(observed, m, sigma).sum(), modelled)[1]
 
@@ -59,8 +59,8 @@ class Huber(Loss):
     model beyond that size; otherwise it would pay to give it a component of its own.
     """
 
-    threshold: Array
-    ceiling: Array
+    threshold: Scalar
+    ceiling: Scalar
 
     resistant: ClassVar[bool] = True
     closed_form: ClassVar[bool] = True
@@ -75,18 +75,18 @@ class Huber(Loss):
             self, ceiling=5 * float(sizes[-min(len(sizes), max(10, len(sizes) // 1000))])
         )
 
-    def __call__(self, observed: Array, modelled: Array, sigma: Array) -> Array:
+    def __call__(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
         xp, tamed = namespace(observed, modelled), self._tamed(observed)
         squares, limit = squared(tamed - modelled), along(self.threshold * sigma, modelled)
         # An error of at least the limit gives both pieces in one formula, which is smooth at 0.
         size = xp.sqrt(xp.maximum(squares, limit**2))
         return xp.minimum(squares, limit**2) + 2 * limit * (size - limit + abs(observed - tamed))
 
-    def weights(self, observed: Array, modelled: Array, sigma: Array) -> Array:
+    def weights(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
         xp, limit = namespace(observed, modelled), along(self.threshold * sigma, modelled)
         return limit / xp.maximum(abs(self._tamed(observed) - modelled), limit)
 
-    def descent(self, observed: Array, modelled: Array, sigma: Array) -> Array:
+    def descent(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
         return self.weights(observed, modelled, sigma) * (self._tamed(observed) - modelled)
 
     def _tamed(self, observed: Array) -> Array:
@@ -115,19 +115,19 @@ class Poisson(Loss):
             )
         return self
 
-    def __call__(self, observed: Array, modelled: Array, sigma: Array) -> Array:
+    def __call__(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
         xp = namespace(observed, modelled)
         mean, short = self._mean(modelled)
         logs = xp.log(xp.where(observed > 0, observed, 1) / mean) + short + short**2 / 2
         return 2 * (modelled - observed + observed * logs) + self._wall(modelled) * modelled**2
 
-    def weights(self, observed: Array, modelled: Array, sigma: Array) -> Array:
+    def weights(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
         """Newton's, but a zero count, at which the loss is straight, still gets some."""
         mean = self._mean(modelled)[0]
         floor = defaults.ZERO_COUNT_WEIGHT / (mean + observed.mean()) + self._wall(modelled)
         return namespace(observed, modelled).maximum(observed / mean**2, floor)
 
-    def descent(self, observed: Array, modelled: Array, sigma: Array) -> Array:
+    def descent(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
         mean, short = self._mean(modelled)
         return observed * (1 + short) / mean - 1 - self._wall(modelled) * modelled
 
@@ -154,10 +154,10 @@ class OwnLoss(Loss):
         array, what = jax.ShapeDtypeStruct(values.shape, float), f"The loss of data set {name!r}"
         return changed(self, function=self.function.checked(what, [values.shape, ()], array, array))
 
-    def __call__(self, observed: Array, modelled: Array, sigma: Array) -> Array:
+    def __call__(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
         return self.function(observed, modelled)
 
-    def weights(self, observed: Array, modelled: Array, sigma: Array) -> Array:
+    def weights(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
         """The greater of the curvature and the slope over the error, which bounds a robust loss."""
         slope_of = jax.grad(lambda modelled: self.function(observed, modelled).sum())
         slope, curvature = jax.jvp(slope_of, (modelled,), (jnp.ones_like(modelled),))

@@ -3,7 +3,7 @@
 import math
 import mmap
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import jax
 import numpy as np
@@ -11,6 +11,9 @@ import numpy as np
 from jaxcpd import defaults
 from jaxcpd.data.checks import fits_in_memory
 from jaxcpd.linalg.arrays import Array
+
+Values: TypeAlias = Any
+"""A user's array: anything with `shape`, `dtype` and slicing, wherever it rests."""
 
 Index: TypeAlias = tuple[slice | np.ndarray, ...]
 """For each axis, the rows of a factor that a block covers."""
@@ -33,7 +36,7 @@ class Sliced:
         return np.asanyarray(self.source[index])
 
 
-def behind(array: Any) -> Array:
+def behind(array: Any) -> Values:
     """What holds the values of a `DataArray`. Its `data` would load a whole file."""
     variable = array.variable
     if variable.size <= defaults.WORTH_LOADING or variable._in_memory:
@@ -46,16 +49,16 @@ def behind(array: Any) -> Array:
     return Sliced(variable, tuple(int(np.max(size)) for size in sizes))
 
 
-def unmasked(values: Array) -> Array:
+def unmasked(values: Values) -> Array:
     """NaN in place of masked entries."""
     masked = isinstance(values, np.ma.MaskedArray) and values.mask.any()
     return np.where(values.mask, np.nan, values.data) if masked else values
 
 
-def in_memory(values: Array) -> Array:
+def in_memory(values: Values) -> Array:
     """All the values as a NumPy array, or as the JAX array that they are."""
     if isinstance(values, np.ndarray | jax.Array):
-        return values
+        return cast(Array, values)
     size = math.prod(values.shape) * values.dtype.itemsize
     fits_in_memory(size, "A copy of a whole data set", "Work on a part of it.")
     whole = values[tuple(slice(0, length) for length in values.shape)]
@@ -63,7 +66,7 @@ def in_memory(values: Array) -> Array:
     return np.asarray(unmasked(whole))
 
 
-def mapping_of(values: Array) -> mmap.mmap | None:
+def mapping_of(values: Values) -> mmap.mmap | None:
     """The file behind a memory map, unless the map has private changes that only it holds."""
     while isinstance(values, np.ndarray):
         if isinstance(values, np.memmap) and isinstance(values.base, mmap.mmap):

@@ -11,7 +11,7 @@ from dask.callbacks import Callback
 
 from jaxcpd import defaults
 from jaxcpd.data import progress
-from jaxcpd.data.stored import Index, Kept, Kernel
+from jaxcpd.data.stored import Index, Kept, Kernel, Values
 from jaxcpd.linalg.arrays import Array
 
 Parts = dict[tuple[int, tuple[int, ...]], np.ndarray]
@@ -22,7 +22,7 @@ Reduction = Callable[[Any, Kernel, Kept], list[np.ndarray]]
 
 
 def reduce_on_workers(
-    values: Any, kernel: Kernel, kept: Kept, reduce: Reduction
+    values: Values, kernel: Kernel, kept: Kept, reduce: Reduction
 ) -> list[tuple[int, Index, np.ndarray]]:
     """Each chunk is reduced where it is read, and the thin results are added up in a tree.
 
@@ -54,7 +54,7 @@ def reduce_on_workers(
 
 
 def _reduce_chunk(
-    chunk: Array, corner: tuple[int, ...], shared: tuple[Kernel, Kept, Reduction]
+    chunk: Values, corner: tuple[int, ...], shared: tuple[Kernel, Kept, Reduction]
 ) -> Parts:
     kernel, kept, reduce = shared
     if not math.prod(chunk.shape):

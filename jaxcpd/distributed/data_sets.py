@@ -10,8 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxcpd.couplings.columns import first_of_each, take
-from jaxcpd.distributed.mixing import AXIS, Mixing
-from jaxcpd.distributed.network import Network, NetworkALS
+from jaxcpd.distributed.network import AXIS, Mixing, Network, NetworkALS
 from jaxcpd.distributed.nodes import node_of, node_params, pooled, put_back
 from jaxcpd.linalg.arrays import Array, Tree, column_norms
 from jaxcpd.linalg.node import changed, recast, signature
@@ -122,7 +121,7 @@ class OverDataSets(Compiled):
             return ()
         flat = flattened(packed, ())
         rows = flat.reshape(self.mesh.size // self.processes.count, -1)
-        return History(np.int32(0), flat, rows, rows)
+        return History(np.zeros((), np.int32), flat, rows, rows)
 
     def run(self, batch: State, count: int) -> State:
         with self.processes.stepping():
@@ -198,14 +197,14 @@ def _state_specs(states: State) -> State:
     return jax.tree.map(lambda leaf: _BY_START_AND_NODE if leaf.ndim > 1 else _WHOLE, states)
 
 
-def _own_rows(array: Array) -> np.ndarray:
+def _own_rows(array: jax.Array) -> np.ndarray:
     if array.ndim == 1:
         return np.array(array.addressable_data(0))
     shards = sorted(array.addressable_shards, key=lambda shard: shard.index[1].start or 0)
     return np.concatenate([shard.data for shard in shards], axis=1)
 
 
-def _advance(network: Network, solver: ALS, states: State, count: Array, mesh: Mesh) -> State:
+def _advance(network: Any, solver: ALS, states: State, count: int, mesh: Mesh) -> State:
     specs = _state_specs(states)
     return jax.shard_map(
         advance_batch,

@@ -9,9 +9,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxcpd.distributed.data_sets import OverDataSets, kinds_of
-from jaxcpd.distributed.mixing import AXIS
+from jaxcpd.distributed.network import AXIS
 from jaxcpd.distributed.nodes import objection_to_nodes
-from jaxcpd.linalg.arrays import Array, Tree, on_host
+from jaxcpd.linalg.arrays import Tree, on_host
 from jaxcpd.linalg.programs import compiled
 from jaxcpd.multistart.executor import Executor
 from jaxcpd.multistart.placement import OnDevice, Placement
@@ -85,7 +85,7 @@ class OverStarts(OnDevice):
 
 
 def _advance_apart(
-    objective: Objective, solver: Solver, states: State, count: Array, mesh: Mesh
+    objective: Objective, solver: Solver, states: State, count: int, mesh: Mesh
 ) -> State:
     whole, split = PartitionSpec(), PartitionSpec(AXIS)
     return jax.shard_map(

@@ -8,9 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcpd.couplings.columns import count, spread, spread_gram
-from jaxcpd.distributed.mixing import AXIS, Mixing
 from jaxcpd.distributed.nodes import ALL, OWN
-from jaxcpd.linalg.arrays import Array, Tree
+from jaxcpd.linalg.arrays import Array, Scalar, Tree
 from jaxcpd.linalg.node import Node, static
 from jaxcpd.linalg.products import Memo
 from jaxcpd.linalg.solves import Quadratic
@@ -20,6 +19,44 @@ from jaxcpd.objective.term import Update
 from jaxcpd.solvers.als import ALS, History, measured_modes, momentum
 from jaxcpd.solvers.stationarity import shortfall
 from jaxcpd.solvers.sweep import sweep
+
+AXIS = "device"
+"""The one axis of the mesh that steps run on."""
+
+
+class Mixing(Node):
+    """The rounds of consensus over devices that each hold the same number of nodes.
+
+    `blocks[k]` has, for each device, the weights that its nodes have for those of the device to
+    which `routes[k]` leads. Devices without neighbouring nodes send each other nothing.
+    """
+
+    blocks: list[Array]
+    rounds: np.int32
+    routes: tuple[tuple[tuple[int, int], ...], ...] = static()
+
+    @classmethod
+    def of(cls, weights: np.ndarray, rounds: int, devices: int) -> "Mixing":
+        size, senders = len(weights) // devices, np.arange(devices)
+        grid = weights.reshape(devices, size, devices, size)
+        blocks, routes = [], []
+        for shift in range(devices):
+            receivers = (senders + shift) % devices
+            block = grid[receivers, :, senders]
+            if (used := block.any(axis=(1, 2))).any():
+                blocks.append(block)
+                routes.append(tuple(zip(senders[used].tolist(), receivers[used].tolist())))
+        return cls(blocks, np.int32(min(rounds, 2**31 - 1)), tuple(routes))
+
+    def __call__(self, values: Tree) -> Tree:
+        """Mix arrays that have a row for each of this device's nodes."""
+
+        def mixed(rows: Array) -> Array:
+            own, *sent = (jnp.tensordot(block[0], rows, 1) for block in self.blocks)
+            received = (jax.lax.ppermute(x, AXIS, to) for x, to in zip(sent, self.routes[1:]))
+            return sum(received, own)
+
+        return jax.lax.fori_loop(0, self.rounds, lambda _, x: jax.tree.map(mixed, x), values)
 
 
 class Network(Node):
@@ -34,8 +71,8 @@ class Network(Node):
     live: list[Array]
     shared: list[Mode]
     mixing: Mixing | None
-    energy: Array
-    cancelling: Array
+    energy: Scalar
+    cancelling: Scalar
     confined: tuple[str, ...] = static()
     """The shared modes that are summed only within each of the `processes`."""
     processes: int = static()
@@ -50,7 +87,7 @@ class Network(Node):
     def batch(self, params: Tree) -> tuple[int, ...]:
         return ()
 
-    def shortfall(self, params: Tree) -> Array:
+    def shortfall(self, params: Tree) -> Scalar:
         """Shared modes descend for certain, so only a node's own modes can fall short."""
         total, names = 0.0, {mode.name for mode in self.shared}
         for live, kind, own in zip(self.live, self.kinds, params):
@@ -124,7 +161,7 @@ class NetworkALS(ALS):
 
     depth: ClassVar[int] = 1
 
-    def shortfall(self, objective: Any, params: Tree) -> Array:
+    def shortfall(self, objective: Any, params: Tree) -> Scalar:
         return objective.shortfall(params)
 
     def _sweep(self, objective: Any, params: Tree) -> Tree:

@@ -17,7 +17,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxcpd.data.dataset import Data
 from jaxcpd.distributed.mesh import MeshExecutor
-from jaxcpd.distributed.mixing import AXIS
+from jaxcpd.distributed.network import AXIS
 from jaxcpd.distributed.nodes import objection_to_nodes
 from jaxcpd.distributed.remote import with_remote_forms, with_remote_sets
 from jaxcpd.forms.base import Form

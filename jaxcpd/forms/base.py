@@ -3,15 +3,16 @@
 import abc
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
+from typing import ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.data.losses import Loss
+from jaxcpd.data.stored import Values
 from jaxcpd.forms.hosvd import Hosvd
 from jaxcpd.forms.projection import Projection
-from jaxcpd.linalg.arrays import Array
+from jaxcpd.linalg.arrays import Array, Scalar
 from jaxcpd.linalg.cp import parameters
 from jaxcpd.linalg.node import Node
 from jaxcpd.linalg.products import Memo, gram
@@ -49,7 +50,7 @@ class Form(Node):
     The defaults suit squared error over an array that is never compressed.
     """
 
-    scale: Array
+    scale: Scalar
 
     closed_form: ClassVar[bool] = False
     """Whether the solvers' methods take NumPy arrays with batch axes, and need no autodiff."""
@@ -96,11 +97,11 @@ class Form(Node):
         """Whether `error` subtracts numbers of order 1, and so is only good to about eps."""
         return False
 
-    def offset(self) -> Array:
+    def offset(self) -> Scalar:
         """The part of the loss that no factors can change."""
         return 0.0
 
-    def at_noise(self, sigma: Array) -> Self:
+    def at_noise(self, sigma: Scalar) -> Self:
         """The form for a given noise level, which a loss may depend on."""
         return self
 
@@ -115,11 +116,11 @@ class Form(Node):
     # Its life outside the solvers.
 
     @classmethod
-    def of(cls, name: str, values: Any, loss: Loss | None, rank: int) -> "Form | None":
+    def of(cls, name: str, values: Values, loss: Loss | None, rank: int) -> "Form | None":
         """The form of a user's data set, or `None` if this kind does not suit it."""
         return None
 
-    def with_values(self, values: Any) -> "Form | None":
+    def with_values(self, values: Values) -> "Form | None":
         """The same form with other values, or `None` to choose a form for them afresh."""
         return None
 
@@ -144,8 +145,8 @@ class Form(Node):
 
     def residual_freedom(self, rank: int) -> float:
         """The degrees of freedom that CP leaves. A row takes no more than it has entries."""
-        counts = [self.observed(axis) for axis in range(len(self.shape))]
-        counts = [np.full(n, rank) if own is None else own for n, own in zip(self.shape, counts)]
+        seen = map(self.observed, range(len(self.shape)))
+        counts = [np.full(n, rank) if own is None else own for n, own in zip(self.shape, seen)]
         if len(counts) == 2 and min(map(np.count_nonzero, counts)) <= rank:
             return 0
         return self.entries - parameters([np.minimum(own / rank, 1).sum() for own in counts], rank)
@@ -176,7 +177,7 @@ def noise_share(error: float, entries: int, freedom: float) -> float | None:
     return max(defaults.NOISE_FLOOR, math.sqrt(max(error, 0) * entries / freedom))
 
 
-def gram_curvature(factors: Factors, pairs: Array = 1) -> Callable[[Factors], Factors]:
+def gram_curvature(factors: Factors, pairs: Scalar = 1) -> Callable[[Factors], Factors]:
     """J^H J for a complete array, from the factors' Gram matrices alone.
 
     `pairs` weights each pair of components; the identity treats each as a tensor by itself.

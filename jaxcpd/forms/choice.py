@@ -1,10 +1,9 @@
 """The form that a user's data set takes."""
 
-from typing import Any
-
 import numpy as np
 
 from jaxcpd.data.losses import Loss
+from jaxcpd.data.stored import Values
 from jaxcpd.forms.base import Form
 from jaxcpd.forms.dense import Dense
 from jaxcpd.forms.masked import Masked
@@ -15,12 +14,12 @@ FORMS: tuple[type[Form], ...] = (SparseTensor, Robust, Dense, Masked)
 """The first that suits a data set is chosen."""
 
 
-def form_of(name: str, values: Any, loss: Loss | None, rank: int) -> Form:
+def form_of(name: str, values: Values, loss: Loss | None, rank: int) -> Form:
     offers = (kind.of(name, values, loss, rank) for kind in FORMS)
     return next(form for form in offers if form is not None)
 
 
-def with_values(form: Form, name: str, values: Any, rank: int, dtype: np.dtype) -> Form:
+def with_values(form: Form, name: str, values: Values, rank: int, dtype: np.dtype) -> Form:
     """A form for other values, which can take the old one's place in a problem."""
     what = f"The new values of data set {name!r}"
     if tuple(values.shape) != form.shape:

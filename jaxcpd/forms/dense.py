@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ from jaxcpd import defaults
 from jaxcpd.data.blocks import reduce_blocks
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.losses import Loss
-from jaxcpd.data.stored import Index, in_memory
+from jaxcpd.data.stored import Index, Values, in_memory
 from jaxcpd.forms.base import Approximation, Bases, Factors, Fit, Form, conjugates, noise_share
 from jaxcpd.forms.faults import has_gaps, is_ordinary
 from jaxcpd.forms.hosvd import Hosvd, first_projection, iterate
@@ -34,8 +34,8 @@ from jaxcpd.linalg.subspaces import leading
 
 
 class Dense(Form):
-    values: Any
-    known: "Subspaces | None" = host()
+    values: Values
+    known: "Subspaces | None" = host(default=None)
 
     closed_form: ClassVar[bool] = True
     compressible: ClassVar[bool] = True
@@ -56,7 +56,7 @@ class Dense(Form):
     def work(self, rank: int) -> int:
         return math.prod(self.shape) * rank
 
-    def loaded(self) -> Form:
+    def loaded(self) -> "Dense":
         if isinstance(self.values, jax.Array):
             return Dense(self.scale, self.values)
         dtype = np.dtype(self.values.dtype)
@@ -67,7 +67,7 @@ class Dense(Form):
         return Dense(self.scale, pad(self.values, shape))
 
     @classmethod
-    def of(cls, name: str, values: Any, loss: Loss | None, rank: int) -> Form | None:
+    def of(cls, name: str, values: Values, loss: Loss | None, rank: int) -> Form | None:
         """The first pass gives the norm and a first projection, and shows any gaps or faults."""
         if loss is not None:
             return None
@@ -136,7 +136,7 @@ class Dense(Form):
 class Subspaces:
     """The first pass over some values, and the further ones once they are needed."""
 
-    values: Any
+    values: Values
     rank: int
     found: Projection | Hosvd
 

@@ -1,17 +1,16 @@
 """Values that cannot be fitted, each refused with its cause."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.data.blocks import reduce_blocks
-from jaxcpd.data.stored import Index
-from jaxcpd.linalg.arrays import Array, namespace
+from jaxcpd.data.stored import Index, Values
+from jaxcpd.linalg.arrays import Array, Scalar, namespace
 
 
-def is_ordinary(size: float) -> bool:
+def is_ordinary(size: Scalar) -> bool:
     return bool(1 / defaults.RANGE < size < defaults.RANGE)
 
 
@@ -32,7 +31,7 @@ def check_range(name: str, size: float) -> None:
         )
 
 
-def has_gaps(name: str, values: Any) -> bool:
+def has_gaps(name: str, values: Values) -> bool:
     """Whether any entry is missing, from a pass that also refuses values that are unfit."""
     shape = tuple(values.shape)
 

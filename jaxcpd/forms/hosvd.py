@@ -1,20 +1,22 @@
 """A data set's own subspaces: its truncated HOSVD (Cohen et al. 2016, Eq. 3), by iteration."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxcpd import defaults
+from jaxcpd.data.blocks import reduce_blocks
+from jaxcpd.data.stored import Index, Values, mapping_of
 from jaxcpd.data.threads import parallel_map, worker_threads
-from jaxcpd.forms.fibres import sample_fibres
 from jaxcpd.forms.projection import Projection, one_pass
-from jaxcpd.linalg.arrays import Array, hermitian, is_traced, squared
+from jaxcpd.linalg.arrays import Array, Scalar, double, hermitian, is_traced, namespace, squared
 from jaxcpd.linalg.products import unfold
 from jaxcpd.linalg.subspaces import leading, probe
 
 
-def first_projection(values: Array, size: int, scale: Array | None = None) -> Projection:
+def first_projection(values: Values, size: int, scale: Scalar | None = None) -> Projection:
     """The data in rough bases. Its `scale` is not finite if any entry is not.
 
     The bases are random, unless a sample of the fibres shows a few components and then only noise.
@@ -29,10 +31,10 @@ class Hosvd(NamedTuple):
     """The last pass, and the share of the squared norm that one more would still capture."""
 
     projection: Projection
-    gain: Array
+    gain: Scalar
 
 
-def iterate(values: Array, projection: Projection, rank: int) -> Hosvd:
+def iterate(values: Values, projection: Projection, rank: int) -> Hosvd:
     """Improve all bases at once, a pass at a time, until the next pass would gain little.
 
     Small data, on which passes are free, is taken further. Under a trace their number is fixed.
@@ -73,7 +75,7 @@ def iterate(values: Array, projection: Projection, rank: int) -> Hosvd:
     return Hosvd(projection, 0.0)
 
 
-def _in_random_bases(values: Array, size: int, scale: Array | None) -> Projection:
+def _in_random_bases(values: Values, size: int, scale: Scalar | None) -> Projection:
     bases = [probe(n, size, axis) if size < n else None for axis, n in enumerate(values.shape)]
     if is_traced(values):
         dtype = np.finfo(values.dtype).dtype if values.dtype.kind in "fc" else np.float32
@@ -81,7 +83,7 @@ def _in_random_bases(values: Array, size: int, scale: Array | None) -> Projectio
     return one_pass(values, bases, scale)
 
 
-def _from_sample(values: Array, size: int) -> list[Array | None] | None:
+def _from_sample(values: Values, size: int) -> list[Array | None] | None:
     """Bases from fibres, if those are very many and finite, and have under `size` components."""
     shape, count = values.shape, 2 * max(size, 12) ** 2
     if not size < max(shape) < math.prod(shape) / (32 * count):
@@ -101,7 +103,7 @@ def _from_sample(values: Array, size: int) -> list[Array | None] | None:
     return [found[axis][0] if axis in found else None for axis in range(len(shape))]
 
 
-def _noise_edge(matrix: np.ndarray, variance: float) -> float:
+def _noise_edge(matrix: np.ndarray, variance: Scalar) -> Scalar:
     """The energy above which a direction is clear of noise, in a part of data of unit norm."""
     return defaults.CLEAR_OF_NOISE * variance * sum(map(math.sqrt, matrix.shape)) ** 2 + 1e-14
 
@@ -115,3 +117,36 @@ def _leading_of_each(matrices: dict[int, Array], size: int) -> dict[int, tuple[A
 def _energies(matrix: np.ndarray) -> np.ndarray:
     """The squared singular values, one for each row."""
     return np.linalg.eigvalsh(matrix @ hermitian(matrix))[::-1]
+
+
+def sample_fibres(values: Values, axes: Sequence[int], count: int) -> list[np.ndarray]:
+    """For each axis, a matrix of `count` fibres along it. Stored data takes a pass.
+
+    The choice depends on the shape alone, so every way of storing the data gives the same sample.
+    """
+    shape = tuple(values.shape)
+    draws = [np.random.default_rng(k).integers(shape, size=(count, len(shape))).T for k in axes]
+
+    def kernel(block: Array, index: Index) -> list[Array]:
+        places = [np.full(length, -1) for length in shape]
+        for place, rows, length in zip(places, index, block.shape):
+            place[rows] = np.arange(length)
+        return [_picked(block, axis, places, positions) for axis, positions in zip(axes, draws)]
+
+    if type(values) is np.ndarray and mapping_of(values) is None:
+        parts = kernel(values, (slice(None),) * len(shape))
+    else:
+        parts = reduce_blocks(values, kernel, [(axis,) for axis in axes])
+    return [unfold(part, axis) for axis, part in zip(axes, parts)]
+
+
+def _picked(block: Array, axis: int, places: list[np.ndarray], positions: np.ndarray) -> np.ndarray:
+    """A block's part of the fibres, still along their axis; zero for those that miss the block."""
+    local = [place[rows] for k, (place, rows) in enumerate(zip(places, positions)) if k != axis]
+    inside = np.all(np.array(local) >= 0, axis=0)
+    fibres = namespace(block).moveaxis(block, axis, -1)[tuple(rows[inside] for rows in local)]
+    shape = [1] * block.ndim
+    shape[axis], shape[axis - 1] = block.shape[axis], len(inside)
+    part = np.zeros(shape, double(block.dtype))
+    np.moveaxis(part, (axis - 1, axis), (-2, -1))[..., inside, :] = np.asarray(fibres)
+    return part

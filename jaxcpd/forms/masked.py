@@ -3,14 +3,14 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.data.checks import fits_in_memory
 from jaxcpd.data.losses import Loss
-from jaxcpd.data.stored import in_memory
+from jaxcpd.data.stored import Values, in_memory
 from jaxcpd.forms.base import Approximation, Factors, Form, conjugates
 from jaxcpd.forms.dense import Dense
 from jaxcpd.linalg.arrays import Array, along, double, namespace, pad, sum_of_squares
@@ -73,7 +73,7 @@ class Masked(Form):
         return changed(self, values=pad(self.values, shape), mask=pad(self.mask, shape))
 
     @classmethod
-    def of(cls, name: str, values: Any, loss: Loss | None, rank: int) -> Form | None:
+    def of(cls, name: str, values: Values, loss: Loss | None, rank: int) -> Form | None:
         fits_in_memory(
             defaults.MASKED_BYTES * math.prod(values.shape),
             f"Data set {name!r}, which its gaps or its loss keep from being compressed,",
@@ -81,7 +81,7 @@ class Masked(Form):
         )
         return Masked(*_parts(values))
 
-    def with_values(self, values: Any) -> Form:
+    def with_values(self, values: Values) -> Form:
         return changed(self, **dict(zip(("scale", "values", "mask"), _parts(values))))
 
     def observed(self, axis: int) -> np.ndarray | None:
@@ -102,7 +102,7 @@ def as_form(approximation: Approximation) -> Form:
     return Dense(np.float64(1), tensor) if mask is None else Masked(np.float64(1), tensor, mask)
 
 
-def _parts(values: Any) -> tuple[Array, Array, Array]:
+def _parts(values: Values) -> tuple[Array, Array, Array]:
     """The norm, the values and the mask, from an array with NaN where entries are missing."""
     xp = namespace(values)
     values = in_memory(values)

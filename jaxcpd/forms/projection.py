@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from jaxcpd.data.blocks import reduce_blocks
-from jaxcpd.data.stored import Index
-from jaxcpd.linalg.arrays import Array, double, is_traced, namespace, squared
+from jaxcpd.data.stored import Index, Values
+from jaxcpd.linalg.arrays import Array, Scalar, double, is_traced, namespace, squared
 from jaxcpd.linalg.products import mode_product, project, project_all_but_one
 from jaxcpd.linalg.programs import compiled
 
@@ -23,7 +23,7 @@ class Projection(NamedTuple):
     bases: tuple[Array | None, ...]
     sides: tuple[Array, ...]
     core: Array
-    scale: Array
+    scale: Scalar
     approximate: tuple[int, ...] = ()
     """The axes whose sides are only approximate."""
     sampled: bool = False
@@ -32,7 +32,7 @@ class Projection(NamedTuple):
     """The leading subspaces of the sides, if they have been found."""
 
     @property
-    def lost(self) -> Array:
+    def lost(self) -> Scalar:
         """The share of the squared norm that lies outside the bases."""
         return namespace(self.core).maximum(1 - squared(self.core).sum(), 0)
 
@@ -61,7 +61,7 @@ def rebased(known: Projection, bases: Sequence[Array | None]) -> Projection | No
 
 
 def one_pass(
-    values: Array, bases: Sequence[Array | None], scale: Array | None = None
+    values: Values, bases: Sequence[Array | None], scale: Scalar | None = None
 ) -> Projection:
     """Project the data in one pass, which also measures its norm if that is not given."""
     whole = all(basis is None for basis in bases)
@@ -92,7 +92,7 @@ def one_pass(
 
 
 def _stream(
-    values: Array, bases: Sequence[Array | None], axes: list[int], measure: bool
+    values: Values, bases: Sequence[Array | None], axes: list[int], measure: bool
 ) -> tuple[list[Array], Array]:
     whole = [axis for axis, basis in enumerate(bases) if basis is None]
 
@@ -101,7 +101,7 @@ def _stream(
         rows = [None if b is None else b[rows] for b, rows in zip(bases, index)]
         products = project_all_but_one if xp is np else _on_device
         parts = products(block, rows) if axes else [block]
-        return [xp.vdot(block, block).real if measure else 0.0, *parts]
+        return [xp.vdot(block, block).real if measure else np.zeros(()), *parts]
 
     kept = [(), *([(axis, *whole) for axis in axes] or [tuple(whole)])]
     thin = any(basis is not None and 8 * basis.shape[1] <= len(basis) for basis in bases)

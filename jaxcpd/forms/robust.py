@@ -1,17 +1,18 @@
 """An array, with or without gaps, under a loss other than squared error."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.losses import Loss
+from jaxcpd.data.stored import Values
 from jaxcpd.forms.base import Approximation, Factors, Fit, Form, conjugates, noise_share
 from jaxcpd.forms.faults import has_gaps, is_ordinary
 from jaxcpd.forms.masked import Masked, as_form
-from jaxcpd.linalg.arrays import Array, along, namespace
+from jaxcpd.linalg.arrays import Array, Scalar, along, namespace
 from jaxcpd.linalg.cp import expand
 from jaxcpd.linalg.node import changed, declares
 from jaxcpd.linalg.products import Memo, mttkrp, row_grams, times_gram
@@ -22,7 +23,7 @@ class Robust(Masked):
     """Near given factors the loss is weighted squared error, with the loss's own gradient."""
 
     loss: Loss
-    sigma: Array = 1.0
+    sigma: Scalar = 1.0
 
     is_quadratic: ClassVar[bool] = False
 
@@ -30,7 +31,7 @@ class Robust(Masked):
     def closed_form(self) -> bool:  # type: ignore[override]
         return declares(self.loss, "closed_form")
 
-    def at_noise(self, sigma: Array) -> "Robust":
+    def at_noise(self, sigma: Scalar) -> "Robust":
         return changed(self, sigma=sigma)
 
     def error(self, factors: Factors) -> Array:
@@ -62,7 +63,7 @@ class Robust(Masked):
         return super().padded(shape, stored_shape) if self.closed_form else None
 
     @classmethod
-    def of(cls, name: str, values: Any, loss: Loss | None, rank: int) -> Form | None:
+    def of(cls, name: str, values: Values, loss: Loss | None, rank: int) -> Form | None:
         if loss is None:
             return None
         values = np.asarray(values) if isinstance(values, Entries) else values

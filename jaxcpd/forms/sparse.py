@@ -4,16 +4,17 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.losses import Loss
+from jaxcpd.data.stored import Values
 from jaxcpd.forms.base import Approximation, Factors, Form
 from jaxcpd.forms.faults import check_range, infinite_entry
-from jaxcpd.linalg.arrays import Array, add_rows, namespace, sum_of_squares
+from jaxcpd.linalg.arrays import Array, add_rows, add_up, namespace, sum_of_squares
 from jaxcpd.linalg.node import static
 from jaxcpd.linalg.products import Memo, from_pairs, gram, pairs
 from jaxcpd.linalg.solves import Quadratic
@@ -62,7 +63,7 @@ class SparseTensor(Form):
 
         def apply(changes: Factors) -> Factors:
             parts = (_taken(c, self.indices, k) * others[k] for k, c in enumerate(changes))
-            change = sum(parts).sum(axis=-1, keepdims=True)
+            change = add_up(parts).sum(axis=-1, keepdims=True)
             return [self._added(change * rows.conj(), axis) for axis, rows in enumerate(others)]
 
         return apply
@@ -71,7 +72,7 @@ class SparseTensor(Form):
         return 10 * len(self.values) * rank * (rank if self.missing else 1)
 
     @classmethod
-    def of(cls, name: str, values: Any, loss: Loss | None, rank: int) -> Form | None:
+    def of(cls, name: str, values: Values, loss: Loss | None, rank: int) -> Form | None:
         """Not for an array that is better, or can only be, treated as a dense one."""
         if loss is not None or not isinstance(values, Entries):
             return None
@@ -83,7 +84,7 @@ class SparseTensor(Form):
             raise infinite_entry(name, values.indices[:, infinite.argmax()].tolist())
         indices, numbers = values.indices[:, ~gaps], values.values[~gaps]
         check_range(name, float(np.abs(numbers).max(initial=0)))
-        scale = np.linalg.norm(numbers)
+        scale = np.float64(np.linalg.norm(numbers))
         return cls(scale, indices, numbers / scale, values.shape, values.missing)
 
     def observed(self, axis: int) -> np.ndarray | None:

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from jaxcpd.forms.base import Approximation, Factors, Form, conjugates
-from jaxcpd.linalg.arrays import Array, pad
+from jaxcpd.linalg.arrays import Array, Scalar, pad
 from jaxcpd.linalg.cp import squared_distance
 from jaxcpd.linalg.node import changed
 from jaxcpd.linalg.products import Memo, gram, mttkrp
@@ -24,7 +24,7 @@ class Tucker(Form):
 
     core: Array
     bases: tuple[Array | None, ...]
-    lost: Array
+    lost: Scalar
 
     closed_form: ClassVar[bool] = True
     needs_full_factors: ClassVar[bool] = False
@@ -57,7 +57,7 @@ class Tucker(Form):
         target = lift(self.bases[axis], mttkrp(self.core, conjugates(inside, memo), axis, memo))
         return Quadratic(gram(factors, axis, memo), target)
 
-    def offset(self) -> Array:
+    def offset(self) -> Scalar:
         return self.lost
 
     def work(self, rank: int) -> int:

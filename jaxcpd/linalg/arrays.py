@@ -3,21 +3,27 @@
 NumPy costs no compilation and no copy. Matrices may have leading batch axes throughout.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+import functools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-Array: TypeAlias = Any
-"""A NumPy array, a JAX array or a tracer."""
+Array: TypeAlias = np.ndarray
+"""An array of either library, or a tracer. Code is checked against NumPy's interface, which JAX's
+arrays follow, so that one function needs no overloads to serve both."""
+
+Scalar: TypeAlias = Array | float
+"""One number, or one for each member of a batch."""
 
 Tree: TypeAlias = Any
 """A pytree of arrays."""
 
 
-def namespace(*arrays: Array) -> Any:
+def namespace(*arrays: object) -> Any:
     """`jax.numpy` if any argument belongs to JAX, else `numpy`."""
     for array in arrays:
         if type(array) is not np.ndarray and isinstance(array, jax.Array):
@@ -38,6 +44,11 @@ def double(dtype: Any) -> np.dtype:
     return np.dtype(np.complex128 if np.dtype(dtype).kind == "c" else np.float64)
 
 
+def add_up(arrays: Iterable[Array]) -> Array:
+    """The sum of one or more arrays."""
+    return functools.reduce(operator.add, arrays)
+
+
 def hermitian(matrix: Array) -> Array:
     return matrix.conj().swapaxes(-1, -2)
 
@@ -53,7 +64,7 @@ def sum_of_squares(array: Array, order: int) -> Array:
     return np.vecdot(flat, flat).real if namespace(flat) is np else squared(flat).sum(axis=-1)
 
 
-def along(values: Array, array: Array) -> Array:
+def along(values: Scalar, array: Array) -> Scalar:
     """One value for each member of a batch, shaped to broadcast against the batch's arrays."""
     if isinstance(values, (float, int)) or not values.ndim:
         return values
@@ -113,3 +124,28 @@ def pad(array: Array, shape: Sequence[int]) -> Array:
     if tuple(shape) == array.shape:
         return array
     return namespace(array).pad(array, [(0, n - own) for n, own in zip(shape, array.shape)])
+
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def precise(function: Callable[P, T]) -> Callable[P, T]:
+    """Trace with full-precision products; on NVIDIA GPUs float32 would otherwise mean TF32."""
+
+    @functools.wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+def narrowed(tree: Tree, dtype: np.dtype) -> Tree:
+    """Double-precision leaves in single precision, if that is what `dtype` has."""
+    if np.finfo(dtype).bits == 64:
+        return tree
+    single = {np.dtype(np.float64): np.float32, np.dtype(np.complex128): np.complex64}
+    return jax.tree.map(
+        lambda x: x.astype(single[x.dtype]) if getattr(x, "dtype", None) in single else x, tree
+    )

@@ -4,7 +4,6 @@ import abc
 import dataclasses
 import functools
 import inspect
-from collections.abc import Hashable
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
@@ -18,7 +17,7 @@ def static(**options: Any) -> Any:
     return dataclasses.field(metadata={"static": True}, **options)
 
 
-def host(default: Any = None) -> Any:
+def host(*, default: Any) -> Any:
     """A field that JAX never sees. After a transformation it has its default again."""
     return dataclasses.field(default=default, metadata={"host": True})
 
@@ -73,10 +72,11 @@ def declares(node: Node, flag: str) -> bool:
     return vars(type(node)).get(flag) is not None and bool(getattr(node, flag))
 
 
-def signature(tree: Any) -> Hashable:
+def signature(tree: Any) -> tuple[Any, tuple]:
     """Equal for pytrees that differ only in the values of their arrays."""
     leaves, structure = jax.tree.flatten(tree)
-    return structure, tuple((np.shape(x), getattr(x, "dtype", type(x))) for x in leaves)
+    kinds: list[Any] = [(np.shape(x), getattr(x, "dtype", type(x))) for x in leaves]
+    return structure, tuple(kinds)
 
 
 @functools.cache

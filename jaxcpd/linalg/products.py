@@ -124,6 +124,7 @@ def gram(factors: Sequence[Array], skip: int | None = None, memo: Memo | None = 
         if axis != skip:
             own = _gram(factor) if memo is None else memo(_gram, factor)
             product = own if product is None else product * own
+    assert product is not None
     return product
 
 

@@ -5,7 +5,6 @@ process crashes when it runs out of those.
 """
 
 import collections
-import functools
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 import jax
 
 from jaxcpd import defaults
-from jaxcpd.linalg.arrays import Tree
+from jaxcpd.linalg.arrays import Array, Tree
 from jaxcpd.linalg.node import signature
 
 _programs: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
@@ -22,16 +21,28 @@ _lock = threading.Lock()
 
 def compiled(function: Callable[..., Tree], /, *arguments: Tree, **options: Hashable) -> Tree:
     """`function(*arguments, **options)` under `jit`. The options are part of the program."""
-    return program(function, *arguments, **options)(*arguments)
+    return _program(function, arguments, options)(*jax.tree.leaves(arguments))
 
 
-def program(function: Callable[..., Tree], /, *arguments: Tree, **options: Hashable) -> Any:
-    """The jitted function for arguments of these shapes."""
-    key = function, signature(arguments), tuple(options.items())
+def result_shapes(function: Callable[..., Tree], /, *arguments: Tree) -> Tree:
+    """`jax.eval_shape`, which traces only once for arguments of these shapes."""
+    return _program(function, arguments, {}).eval_shape(*jax.tree.leaves(arguments))
+
+
+def _program(function: Callable[..., Tree], arguments: Tree, options: dict[str, Hashable]) -> Any:
+    """JAX holds a program only while its function lives, so each program gets a new function.
+
+    That takes bare leaves. JAX's caches would keep a tree's structure, and with it users' functions
+    and whatever those close over.
+    """
+    structure, kinds = signature(arguments)
+    key = function, structure, kinds, tuple(options.items())
+
+    def of_leaves(*leaves: Array) -> Tree:
+        return function(*jax.tree.unflatten(structure, leaves), **options)
+
     with _lock:
-        # JAX holds a program only as long as its function lives, so each gets a new function.
-        found = _programs.pop(key, None) or jax.jit(functools.partial(function, **options))
-        _programs[key] = found
+        found = _programs[key] = _programs.pop(key, None) or jax.jit(of_leaves)
         if len(_programs) > defaults.PROGRAMS:
             _programs.popitem(last=False)[1].clear_cache()
     return found

@@ -1,19 +1,17 @@
 """Small positive semidefinite systems."""
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxcpd import defaults
-from jaxcpd.linalg.arrays import Array, Tree, namespace
-from jaxcpd.linalg.loops import repeat, until_done
+from jaxcpd.linalg.arrays import Array, Tree, add_up, namespace
 from jaxcpd.linalg.products import gram, times_gram
-from jaxcpd.linalg.trees import inner, moved, scaled
+from jaxcpd.linalg.trees import inner, moved, repeat, scaled, until_done
 
 
 class Quadratic(NamedTuple):
@@ -80,7 +78,7 @@ class Quadratic(NamedTuple):
         else:
             others = self.gram * gives.mT
 
-        def improve(count: int, columns: Array) -> Array:
+        def improve(count: int, columns: Any) -> Array:
             k = count % rank
             if self.by_row:
                 overlap = (others[..., k, :] * columns).sum(axis=-2)
@@ -101,9 +99,7 @@ def add_grams(grams: Sequence[Array]) -> Array:
     if len(grams) == 1:
         return grams[0]
     most = max(gram.ndim for gram in grams)
-    return functools.reduce(
-        operator.add, (g if g.ndim == most else g[..., None, :, :] for g in grams)
-    )
+    return add_up(g if g.ndim == most else g[..., None, :, :] for g in grams)
 
 
 def gram_of_weights(factor: Array, grams: Array) -> Array:

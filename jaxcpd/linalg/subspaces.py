@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from jaxcpd import defaults
-from jaxcpd.linalg.arrays import Array, hermitian, namespace, one_at_a_time
+from jaxcpd.linalg.arrays import Array, add_up, hermitian, namespace, one_at_a_time
 
 
 def orthonormal(*matrices: Array) -> Array:
@@ -33,7 +33,7 @@ def leading(matrices: Sequence[Array], size: int) -> tuple[Array, Array]:
         matrix = xp.pad(matrix, ((0, 0), (0, size - columns)))
     elif columns > 2 * rows and xp is np:
         # The right singular vectors are not wanted, and would be most of the work.
-        matrix = hermitian(np.linalg.qr(hermitian(matrix), mode="r"))
+        matrix = hermitian(xp.linalg.qr(hermitian(matrix), mode="r"))
     left, values = one_at_a_time(lambda m: xp.linalg.svd(m, full_matrices=False)[:2], matrix)
     return left[:, :size], values[:size]
 
@@ -44,7 +44,7 @@ def leading_of_sum(
     """The vectors of `leading`, where `total` adds the products that others' matrices give."""
 
     def image(left: np.ndarray) -> np.ndarray:
-        return total(sum(matrix @ hermitian(hermitian(left) @ matrix) for matrix in matrices))
+        return total(add_up(matrix @ hermitian(hermitian(left) @ matrix) for matrix in matrices))
 
     rows = len(matrices[0])
     left = orthonormal(

@@ -1,27 +1,28 @@
-"""Pytrees as vectors. Complex entries count as two real ones.
+"""Pytrees as vectors, and loops over them that serve NumPy and JAX alike.
 
-Where the leaves have leading batch axes, a length or a condition has one value for each member.
+Complex entries count as two real ones. Where the leaves have leading batch axes, a length or a
+condition has one value for each member.
 """
 
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcpd.linalg.arrays import Array, Tree, along, namespace
+from jaxcpd.linalg.arrays import Array, Scalar, Tree, along, namespace
 
 
 def inner(a: Tree, b: Tree, batch: int = 0) -> Array:
     """The inner product, over all but the first `batch` axes."""
     products = ((x.conj() * y).real for x, y in zip(jax.tree.leaves(a), jax.tree.leaves(b)))
-    return sum(product.sum(tuple(range(batch, product.ndim))) for product in products)
+    return cast(Array, sum(own.sum(tuple(range(batch, own.ndim))) for own in products))
 
 
-def moved(point: Tree, length: Array, direction: Tree) -> Tree:
+def moved(point: Tree, length: Scalar, direction: Tree) -> Tree:
     """point + length x direction."""
     return jax.tree.map(lambda x, d: x + along(length, d) * d, point, direction)
 
@@ -30,7 +31,7 @@ def difference(a: Tree, b: Tree) -> Tree:
     return jax.tree.map(operator.sub, a, b)
 
 
-def scaled(factor: Array, tree: Tree) -> Tree:
+def scaled(factor: Scalar, tree: Tree) -> Tree:
     return jax.tree.map(lambda x: along(factor, x) * x, tree)
 
 
@@ -81,18 +82,14 @@ def each_row(tree: Tree) -> list[Tree]:
 
 def apart(array: Array, axis: int = 0) -> Sequence[Array]:
     """Undo `stacked` for one array."""
-    return (
-        jnp.unstack(array, axis=axis)
-        if isinstance(array, jax.Array)
-        else np.moveaxis(array, axis, 0)
-    )
+    return namespace(array).unstack(array, axis=axis)
 
 
 def conjugate(tree: Tree) -> Tree:
     return jax.tree.map(jnp.conj, tree)
 
 
-def value_and_gradient(function: Callable[[Tree], Array], point: Tree) -> tuple[Array, Tree]:
+def value_and_gradient(function: Callable[[Tree], Scalar], point: Tree) -> tuple[Array, Tree]:
     """A value and its direction of steepest ascent, the conjugate of what `jax.grad` gives."""
     value, gradient = jax.value_and_grad(function)(point)
     return value, conjugate(gradient)
@@ -105,3 +102,21 @@ def linearise(
     value, push = jax.linearize(function, point)
     transpose = jax.linear_transpose(push, point)
     return value, push, lambda tree: conjugate(transpose(conjugate(tree))[0])
+
+
+def repeat(count: int, body: Callable[[Any, Tree], Tree], state: Tree) -> Tree:
+    """`state = body(k, state)` for k from 0 to count - 1; XLA's own loop under a trace."""
+    if namespace(*jax.tree.leaves(state)) is not np:
+        return jax.lax.fori_loop(0, count, body, state)
+    for k in range(count):
+        state = body(k, state)
+    return state
+
+
+def until_done(running: Callable[[Tree], Array], body: Callable[[Tree], Tree], state: Tree) -> Tree:
+    """Apply `body` while `running`. In a batch, each member stops by itself, as under `vmap`."""
+    if namespace(*jax.tree.leaves(state)) is not np:
+        return jax.lax.while_loop(running, body, state)
+    while np.count_nonzero(active := running(state)):
+        state = select(active, body(state), state)
+    return state

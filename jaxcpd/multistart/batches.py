@@ -65,7 +65,7 @@ def run_starts(
             elif (
                 paces[k] * defaults.PATIENCE < defaults.WORTH_WAITING * losses[k] * solver.effort()
             ):
-                params = rows_of(placement.params(rows_of(states, k[None])), 0)
+                params = rows_of(placement.params(rows_of(states, [k])), 0)
                 if max(executor.total(excess(objective, params)).values()) > defaults.DIVERGED:
                     codes[k] = Code.DEGENERATE
         running, ended = codes == Code.RUNNING, {}

@@ -12,7 +12,7 @@ import numpy as np
 from jaxcpd import defaults
 from jaxcpd.data.threads import parallel_map, worker_threads
 from jaxcpd.linalg.arrays import Tree, on_host
-from jaxcpd.linalg.programs import compiled, program
+from jaxcpd.linalg.programs import compiled, result_shapes
 from jaxcpd.linalg.trees import joined, rows_of
 from jaxcpd.objective.objective import Objective
 from jaxcpd.solvers.base import Iterate, Solver
@@ -100,8 +100,8 @@ class Compiled(Placement):
     def __init__(self, work: int, starts: int, devices: int = 1) -> None:
         each = math.ceil(starts / devices)
         if jax.default_backend() == "cpu":
-            least, most = defaults.CPU_WIDTH
-            most = min(defaults.BATCH_WORK // work, np.clip(each // defaults.BATCHES, least, most))
+            widest = int(np.clip(each // defaults.BATCHES, *defaults.CPU_WIDTH))
+            most = min(defaults.BATCH_WORK // work, widest)
         else:
             most = min(defaults.ACCELERATOR_BATCH_WORK // work, defaults.ACCELERATOR_WIDTH)
         width = even_width(each, most)
@@ -149,8 +149,7 @@ class OnDevice(Compiled):
         return self.objective.unpack(states.iterate.params, axis=1)
 
     def carry(self, packed: Tree) -> Tree:
-        arguments = self.objective, self.solver, packed
-        return program(_first_carry, *arguments).eval_shape(*arguments)
+        return result_shapes(_first_carry, self.objective, self.solver, packed)
 
     def run(self, batch: State, count: int) -> State:
         return on_host(compiled(advance_batch, self.objective, self.solver, batch, count))

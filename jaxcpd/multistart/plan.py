@@ -47,7 +47,7 @@ class Outcome(NamedTuple):
         units, which changes the rounding, does not change the choice.
         """
         least, objective = min(start.loss for start in self.starts), self.objective
-        tie = defaults.TIE * abs(least - objective.offset) + objective.floor
+        tie = defaults.TIE * np.abs(least - objective.offset) + objective.floor
         tied = [start for start in self.starts if start.loss <= least + tie]
         return min(tied, key=lambda start: start.code != Code.CONVERGED)
 

@@ -3,6 +3,7 @@
 import collections
 import functools
 from collections.abc import Callable, Mapping
+from typing import cast
 
 from jaxcpd.constraints.placed import Constraints
 from jaxcpd.couplings.base import Coupling
@@ -10,7 +11,8 @@ from jaxcpd.couplings.block import Block, Factors, Params
 from jaxcpd.couplings.columns import take
 from jaxcpd.couplings.exact import Exact
 from jaxcpd.couplings.layout import Layout
-from jaxcpd.linalg.arrays import Array, Tree, phase, unit
+from jaxcpd.couplings.selection import Selection
+from jaxcpd.linalg.arrays import Array, Scalar, Tree, phase, unit
 from jaxcpd.linalg.node import Node, declares, static
 from jaxcpd.linalg.solves import Quadratic
 from jaxcpd.linalg.trees import inner
@@ -86,7 +88,9 @@ class Mode(Node):
             if self.is_one_matrix:
                 pooled = functools.reduce(Quadratic.plus, quadratics.values())
                 return {"latent": self.constraints.minimiser("latent", pooled, params["latent"])}
-            equations = self.coupling.normal_equations(self.layout, quadratics).items()
+            equations = (
+                cast(Selection, self.coupling).normal_equations(self.layout, quadratics).items()
+            )
             return {key: self.constraints.minimiser(key, q, params[key]) for key, q in equations}
         if not self.constraints and penalty is None:
             return self.coupling.update(self.layout, params, quadratics)
@@ -104,7 +108,7 @@ class Mode(Node):
         residuals = self.constraints.residuals
         return Block(self.coupling, self.layout, params, quadratics, residuals, penalty)
 
-    def cost(self, params: Params) -> Array:
+    def cost(self, params: Params) -> Scalar:
         """The terms of the loss that come from the coupling's residuals and the constraints."""
         if self.closed_form:
             return 0.0
@@ -138,19 +142,21 @@ class Mode(Node):
         """A data set's factor, if a constraint fixes all of it."""
         for placed in self.constraints.placed:
             known = placed.constraint.known()
-            whole = known is not None and placed.columns is None and name in placed.names
-            if whole and self.coupling.rowwise:
+            whole = placed.columns is None and name in placed.names
+            if known is not None and whole and self.coupling.rowwise:
                 return take(known, self.columns()[name]) if placed.key == "latent" else known
         return None
 
     def expected(self, name: str) -> Array | None:
         """A data set's factor, or about it, if a constraint fixes that or the whole latent one."""
         source = next(filter(self.coupling.aligns, self.layout.names), None)
-        for placed in self.constraints.placed if source and not self.coupling.rowwise else ():
+        if source is None or self.coupling.rowwise:
+            return self.dictated(name)
+        for placed in self.constraints.placed:
             known = placed.constraint.known()
             if known is not None and placed.columns is None and placed.key == "latent":
                 return self.coupling.carry(take(known, self.columns()[name]), source, name, True)
-        return self.dictated(name)
+        return None
 
     def keeps_scale(self, name: str) -> bool:
         return any(constraint.scale == "own" for constraint in self.constraints.on(name))

@@ -2,14 +2,15 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.couplings.penalty import Penalty
+from jaxcpd.couplings.selection import Selection
 from jaxcpd.forms.dense import Dense
-from jaxcpd.linalg.arrays import Array, Tree, along, column_norms
+from jaxcpd.linalg.arrays import Array, Scalar, Tree, add_up, along, column_norms, namespace
 from jaxcpd.linalg.cp import CP, normalise
 from jaxcpd.linalg.node import Node, changed, static
 from jaxcpd.linalg.programs import compiled
@@ -52,7 +53,7 @@ class Objective(Node):
     @functools.cached_property
     def closed_form(self) -> bool:
         """Whether every update is a formula, so that a fit needs no autodiff and no compiler."""
-        parts = (*self.terms, *self.modes)
+        parts: list[Term | Mode] = [*self.terms, *self.modes]
         return not self.penalties and all(part.closed_form for part in parts)
 
     def batch(self, params: Tree) -> tuple[int, ...]:
@@ -119,7 +120,7 @@ class Objective(Node):
     def _penalised_modes(self) -> list[str]:
         return [mode.name for mode in self.modes if mode.coupling.overrides("penalty")]
 
-    def weight_of(self, term: Term) -> tuple[str, Array]:
+    def weight_of(self, term: Term) -> tuple[str, Scalar]:
         """The key of a term's weights, and the number that they are multiplied by."""
         owner = self.terms[0] if self.tied else term
         return owner.name, 1 if owner is term else owner.form.scale / term.form.scale
@@ -132,24 +133,24 @@ class Objective(Node):
             t.total(along(self.weight_of(t)[1], parts[t.name]) ** power * parts[t.name])
             for t in self.terms
         )
-        return {self.terms[0].name: sum(scaled)}
+        return {self.terms[0].name: add_up(scaled)}
 
     @property
-    def precisions(self) -> dict[str, Array]:
+    def precisions(self) -> dict[str, Scalar]:
         return {term.name: term.precision for term in self.terms}
 
     @property
-    def energy(self) -> Array:
+    def energy(self) -> Scalar:
         """The loss of a model of zero."""
         return sum(term.precision for term in self.terms)
 
     @property
-    def cancelling(self) -> Array:
+    def cancelling(self) -> Scalar:
         """The part of `energy` in terms whose error is a difference of large numbers."""
         return sum(term.precision for term in self.terms if term.form.cancels)
 
     @property
-    def floor(self) -> Array:
+    def floor(self) -> Scalar:
         """A loss that double precision cannot tell from that of an exact fit."""
         return defaults.EXACT_FIT * self.energy
 
@@ -157,7 +158,7 @@ class Objective(Node):
         return rounding(error, self.energy, self.cancelling)
 
     @property
-    def offset(self) -> Array:
+    def offset(self) -> Scalar:
         """The part of the loss that compression has put out of reach."""
         return sum(term.precision * term.form.offset() for term in self.terms)
 
@@ -179,9 +180,10 @@ class Objective(Node):
         """The loss less its `offset`, which would only cost the solvers precision."""
         local = self.local(params)
         errors = (term.total(term.each(Term.error, local[term.name])) for term in self.terms)
-        return sum(errors) + self.cost(params)
+        total = add_up(errors)
+        return total if self.closed_form else total + self.cost(params)
 
-    def cost(self, params: Tree) -> Array:
+    def cost(self, params: Tree) -> Scalar:
         """The terms of the loss that come from couplings, constraints and penalties."""
         if self.closed_form:
             return 0.0
@@ -202,9 +204,10 @@ class Objective(Node):
             for mode in self.modes:
                 terms = map(self.term, mode.layout.names)
                 sums = {
-                    t.name: sum(models[t.name].factors[k] for k in t.axes(mode.name)) for t in terms
+                    t.name: add_up(models[t.name].factors[k] for k in t.axes(mode.name))
+                    for t in terms
                 }
-                modes[mode.name] = mode.coupling.adjoint(mode.layout, sums)
+                modes[mode.name] = cast(Selection, mode.coupling).adjoint(mode.layout, sums)
             weights = self.by_weights({name: model.weights for name, model in models.items()}, 1)
             return {"weights": weights, "modes": modes, "learned": {}}
 
@@ -248,10 +251,11 @@ class Objective(Node):
         for term in self.terms:
             key, gain = self.weight_of(term)
             weights = params["weights"][key]
-            models[term.name] = CP(
-                weights * (gain[..., None] if np.ndim(gain) else gain) if self.tied else weights,
-                [factors[m][term.name] for m in term.modes],
-            )
+            if self.tied:
+                weights = weights * (
+                    namespace(gain).expand_dims(gain, -1) if np.ndim(gain) else gain
+                )
+            models[term.name] = CP(weights, [factors[m][term.name] for m in term.modes])
         return models
 
     def lifted(self, params: Tree) -> Models:
@@ -307,7 +311,7 @@ class Objective(Node):
                     weights[name] = weights[name] * overlap / column_norms(made) ** 2
         if self.tied:
             shares = (t.precision * weights[t.name] / self.weight_of(t)[1] for t in self.terms)
-            weights = {self.terms[0].name: sum(shares) / self.energy}
+            weights = {self.terms[0].name: add_up(shares) / self.energy}
         learned = self.initial() if keep is None else keep["learned"]
         return self.feasible({"weights": weights, "modes": modes, "learned": learned})
 
@@ -318,11 +322,11 @@ class Objective(Node):
         return {key: value for key, value in learned.items() if value is not None}
 
 
-def _total_penalty(objective: Objective, params: Tree) -> Array:
+def _total_penalty(objective: Objective, params: Tree) -> Scalar:
     return sum(objective.penalty_values(params).values())
 
 
-def rounding(error: Array, energy: Array, cancelling: Array) -> Array:
+def rounding(error: Array, energy: Scalar, cancelling: Scalar) -> Array:
     """The least change in an error that is not rounding: residuals are off by eps x the data."""
     eps = float(np.finfo(error.dtype).eps)
     blur = 8 * eps * energy**0.5

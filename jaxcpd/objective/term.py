@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from jaxcpd.forms.base import Form, gram_curvature
-from jaxcpd.linalg.arrays import Array, Tree, along, column_norms, namespace
+from jaxcpd.linalg.arrays import Array, Scalar, Tree, along, column_norms, namespace
 from jaxcpd.linalg.cp import CP, absorb
 from jaxcpd.linalg.node import Node, static
 from jaxcpd.linalg.products import Memo, gram, times_gram
@@ -27,12 +27,12 @@ class Term(Node):
     name: str = static()
     modes: tuple[str, ...] = static()
     form: Form
-    sigma: Array
-    weight: Array
-    ridge: Array | None = None
+    sigma: Scalar
+    weight: Scalar
+    ridge: Scalar | None = None
 
     @property
-    def precision(self) -> Array:
+    def precision(self) -> Scalar:
         """The term's value for a model of zero."""
         return self.weight * (self.form.scale / self.sigma) ** 2
 
@@ -61,7 +61,7 @@ class Term(Node):
     def error(self, model: CP) -> Array:
         return self.precision * self._form.error(absorb(model)) + self.shrinkage(model)
 
-    def shrinkage(self, model: CP) -> Array:
+    def shrinkage(self, model: CP) -> Scalar:
         """The ridge's part of the error."""
         if self.ridge is None:
             return 0.0
@@ -132,7 +132,8 @@ class Term(Node):
         return self.form.at_noise(self.sigma)
 
     @property
-    def _pull(self) -> Array:
+    def _pull(self) -> Scalar:
+        assert self.ridge is not None
         return self.ridge * (self.form.scale / self.sigma) ** 2
 
 

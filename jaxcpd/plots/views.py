@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxcpd.analysis import diagnostics, prediction
+from jaxcpd.analysis import diagnostics, prediction, uncertainty
 from jaxcpd.analysis.as_fitted import as_fitted
+from jaxcpd.analysis.residuals import leverage
 from jaxcpd.data.checks import known
 from jaxcpd.data.dataset import all_modes
 from jaxcpd.io.atomic import write_atomically
@@ -40,10 +41,10 @@ def plot(result: Record, kind: str, data: Any) -> Any:
         {
             _title([name], mode): (
                 _labels(result, name, mode),
-                result.leverage(name, mode),
+                leverage(result.factor(name, mode)),
                 residual,
             )
-            for name, residual in result.residuals(data, mode).items()
+            for name, residual in diagnostics.residuals_by_index(result, data, mode).items()
         }
     )
 
@@ -89,7 +90,7 @@ def report(result: Record, path: Any, data: Any, study: Any) -> None:
 def _errors(result: Record, data: Any) -> tuple[Mapping[str, CP] | None, str]:
     sets = as_fitted(result, data)  # Data that does not match is an error, not a remark.
     try:
-        return result.standard_errors(sets), "Bands are 95% intervals."
+        return uncertainty.standard_errors(result, sets), "Bands are 95% intervals."
     except ValueError as reason:
         return None, str(reason)
 

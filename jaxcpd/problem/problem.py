@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxcpd.compression.cores import groups, in_bases, recompressed, same_bases
 from jaxcpd.compression.joint import Joint, joint_bases
@@ -17,25 +18,31 @@ from jaxcpd.couplings.base import Coupling
 from jaxcpd.couplings.exact import Exact
 from jaxcpd.couplings.layout import layouts
 from jaxcpd.couplings.penalty import Penalty
-from jaxcpd.data.align import align
+from jaxcpd.data.align import Labels, align
 from jaxcpd.data.checks import known, listed, positive
 from jaxcpd.data.dataset import Data, as_array
 from jaxcpd.data.gather import check_connected, named_sets
+from jaxcpd.data.stored import Values
 from jaxcpd.data.threads import worker_threads
 from jaxcpd.forms.base import Form
 from jaxcpd.forms.choice import form_of, with_values
 from jaxcpd.forms.projection import Projection
-from jaxcpd.linalg.arrays import Array, Tree, double
+from jaxcpd.linalg.arrays import Array, Tree, double, narrowed, precise
 from jaxcpd.linalg.node import changed
-from jaxcpd.linalg.precision import narrowed, precise
 from jaxcpd.multistart.executor import LOCAL, Executor
 from jaxcpd.multistart.starts import random_models
 from jaxcpd.objective.objective import Models, Objective
 from jaxcpd.objective.term import Term
 from jaxcpd.objective.unseen import check_unseen
-from jaxcpd.problem.binding import Binder, bind_penalties, check_tied, named, parse_couplings
+from jaxcpd.problem.binding import (
+    Binder,
+    bind_penalties,
+    check_tied,
+    named,
+    parse_couplings,
+    parse_rank,
+)
 from jaxcpd.problem.noise import sigmas
-from jaxcpd.problem.ranks import parse_rank
 
 
 class Model(NamedTuple):
@@ -62,7 +69,7 @@ class Problem:
     # What a JAX transformation drops has these values afterwards.
     forms: Mapping[str, Form] | None = None
     projections: Mapping[str, Projection] = MappingProxyType({})
-    labels: Mapping[tuple[str, str], np.ndarray] = MappingProxyType({})
+    labels: Labels = MappingProxyType({})
     rough_sigmas: Sequence[str] = ()
     size: int | None = None
     executor: Executor = LOCAL
@@ -133,7 +140,7 @@ class Problem:
         return f"Problem({shapes}, compressed={self.compressed})"
 
     @precise
-    def init(self, key: Array) -> Tree:
+    def init(self, key: jax.Array) -> Tree:
         """Random parameters: a pytree of dimensionless arrays, of order 1."""
         objective, dtype = self.pure(), jax.dtypes.canonicalize_dtype(self.dtype)
         keys = iter(jax.random.split(key, len(objective.modes)))
@@ -176,8 +183,8 @@ class Problem:
     def replace(
         self,
         *,
-        values: Mapping[str, Array] | None = None,
-        sigma: Mapping[str, Array] | None = None,
+        values: Mapping[str, Values] | None = None,
+        sigma: Mapping[str, ArrayLike] | None = None,
         couplings: Mapping[str, Coupling] | None = None,
         rank: Any = None,
     ) -> "Problem":
@@ -241,7 +248,7 @@ class Problem:
             )
         return {term.name: term.form for term in self.objective.terms}
 
-    def _with_values(self, values: Mapping[str, Array]) -> "Problem":
+    def _with_values(self, values: Mapping[str, Values]) -> "Problem":
         whole, forms = self.whole(), dict(self._forms())
         for name, new in values.items():
             rank = whole.rank(whole.term(name))

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxcpd.data.align import Labels, align
+from jaxcpd.data.align import align
 from jaxcpd.data.blocks import reduce_blocks
 from jaxcpd.data.checks import finite_matrix, fits_in_memory, known, whole
 from jaxcpd.data.dataset import Data, as_array, is_xarray
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.gather import gather
 from jaxcpd.data.progress import showing
-from jaxcpd.data.stored import Index, behind, in_memory
+from jaxcpd.data.stored import Index, Values, behind, in_memory
 from jaxcpd.linalg.arrays import Array
 from jaxcpd.linalg.node import changed
 from jaxcpd.linalg.products import project
@@ -39,7 +39,7 @@ class Sketch:
         self.matrices = {
             m: finite_matrix(u, f"The matrix of mode {m!r}") for m, u in matrices.items()
         }
-        self.labels = Labels()
+        self.labels: dict[tuple[str, str], np.ndarray] = {}
         for name, own in self.data.items():
             self.data[name] = changed(own, values=np.asarray(in_memory(own.values)))
             if own.loss is not None or not np.isfinite(self.data[name].values).all():
@@ -74,7 +74,7 @@ class Sketch:
         return self if other == 0 else NotImplemented
 
     def update(
-        self, values: Any, name: str | None = None, at: Mapping[str, int] | None = None
+        self, values: Values, name: str | None = None, at: Mapping[str, int] | None = None
     ) -> "Sketch":
         """The sketch of the data with `values` added to it. This sketch stays as it is.
 
@@ -203,7 +203,7 @@ def _random_matrix(mode: str, length: int, size: int, seed: int) -> np.ndarray:
     return matrix
 
 
-def _projected(name: str, values: Array, matrices: Sequence[np.ndarray | None]) -> np.ndarray:
+def _projected(name: str, values: Values, matrices: Sequence[np.ndarray | None]) -> np.ndarray:
     def kernel(block: Array, index: Index) -> list[Array]:
         rows = [None if m is None else m[own].conj() for m, own in zip(matrices, index)]
         return [project(block, rows)]

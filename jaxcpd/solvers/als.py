@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from jaxcpd import defaults
-from jaxcpd.linalg.arrays import Array, Tree, namespace
+from jaxcpd.linalg.arrays import Array, Scalar, Tree, namespace
 from jaxcpd.linalg.node import changed, static
 from jaxcpd.linalg.solves import invert
 from jaxcpd.linalg.trees import flattened, select, unflattened
@@ -101,7 +101,7 @@ class ALS(Solver):
         params, error = select((fell > 0) | plain, (params, error), iterate[:2])
         return Iterate(params, error, xp.where(plain, abs(fell), np.inf), carry)
 
-    def shortfall(self, objective: Objective, params: Tree) -> Array:
+    def shortfall(self, objective: Objective, params: Tree) -> Scalar:
         """Where our own update is sure to descend, the last sweep's gain has measured it."""
         return shortfall(objective, params, self.update, measured_modes(objective))
 

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 from jaxcpd.constraints.base import Constraint
 from jaxcpd.data.checks import listed, positive, whole
-from jaxcpd.linalg.arrays import Array, Tree
+from jaxcpd.linalg.arrays import Array, Scalar, Tree
 from jaxcpd.linalg.node import Node
 from jaxcpd.objective.objective import Objective
 from jaxcpd.solvers.stationarity import shortfall
@@ -53,7 +53,7 @@ class Solver(Node):
     @abc.abstractmethod
     def step(self, objective: Objective, iterate: Iterate) -> Iterate: ...
 
-    def shortfall(self, objective: Objective, params: Tree) -> Array:
+    def shortfall(self, objective: Objective, params: Tree) -> Scalar:
         """The loss that the projected gradient still promises."""
         return shortfall(objective, params)
 

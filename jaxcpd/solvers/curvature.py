@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcpd.linalg.arrays import Array, Tree, along
+from jaxcpd.linalg.arrays import Array, Scalar, Tree, add_up, along
 from jaxcpd.linalg.cp import CP, normalise
 from jaxcpd.linalg.products import Memo
 from jaxcpd.linalg.solves import add_grams, as_diagonal, diagonal, invert, mean_gram
@@ -51,7 +51,9 @@ class Curvature:
         grams = {name: blocks.grams for name, blocks in self.blocks.items()}
         for mode in objective.modes:
             terms = map(objective.term, mode.layout.names)
-            own = {t.name: sum(grams[t.name].factors[k] for k in t.axes(mode.name)) for t in terms}
+            own = {
+                t.name: add_up(grams[t.name].factors[k] for k in t.axes(mode.name)) for t in terms
+            }
             modes[mode.name] = mode.inverse(self.params["modes"][mode.name], own)
         totals = objective.by_weights({name: gram.weights for name, gram in grams.items()}, 2)
         weights = {key: invert(total) for key, total in totals.items()}
@@ -97,7 +99,7 @@ def learned_stiffness(objective: Objective, params: Tree) -> Tree:
     """The size of the penalties' curvature in each array that they learn, from a small move."""
 
     def gradient(learned: Tree) -> Tree:
-        def total(learned: Tree) -> Array:
+        def total(learned: Tree) -> Scalar:
             return sum(objective.penalty_values(params | {"learned": learned}).values())
 
         return jax.grad(total)(learned)

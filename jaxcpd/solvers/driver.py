@@ -8,8 +8,7 @@ import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.linalg.arrays import Array, Tree, namespace
-from jaxcpd.linalg.loops import until_done
-from jaxcpd.linalg.trees import select
+from jaxcpd.linalg.trees import select, until_done
 from jaxcpd.objective.objective import Objective
 from jaxcpd.solvers.base import Iterate, Solver
 
@@ -57,7 +56,7 @@ def begin(objective: Objective, solver: Solver, params: Tree) -> State:
     return State(iterate, steps, _code(objective, solver, iterate, steps))
 
 
-def advance(objective: Objective, solver: Solver, state: State, count: Array) -> State:
+def advance(objective: Objective, solver: Solver, state: State, count: int) -> State:
     """Take up to `count` steps. A step to a non-finite loss is undone, and ends the start."""
     xp, first = namespace(state.steps), state.steps
 
@@ -67,7 +66,11 @@ def advance(objective: Objective, solver: Solver, state: State, count: Array) ->
     def step(state: State) -> State:
         iterate, steps = solver.step(objective, state.iterate), state.steps + 1
         kept = select(xp.isfinite(iterate.error), iterate[:2], state.iterate[:2])
-        return State(Iterate(*kept, *iterate[2:]), steps, _code(objective, solver, iterate, steps))
+        return State(
+            Iterate(kept[0], kept[1], iterate.gain, iterate.carry),
+            steps,
+            _code(objective, solver, iterate, steps),
+        )
 
     state = until_done(running, step, state)
     at_rest = state.code == int(Code.CONVERGED)
@@ -80,7 +83,7 @@ def advance(objective: Objective, solver: Solver, state: State, count: Array) ->
     return state._replace(code=xp.where(stalled, int(Code.STALLED), state.code))
 
 
-def advance_batch(objective: Objective, solver: Solver, states: State, count: Array) -> State:
+def advance_batch(objective: Objective, solver: Solver, states: State, count: int) -> State:
     """`advance` under `vmap`, after `begin` for new states, so that one program does it all."""
 
     def run(state: State) -> State:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxcpd import defaults
 from jaxcpd.data.checks import whole
-from jaxcpd.linalg.arrays import Array, Tree
+from jaxcpd.linalg.arrays import Array, Scalar, Tree
 from jaxcpd.linalg.node import static
 from jaxcpd.linalg.trees import difference, inner, moved, scaled, select, value_and_gradient
 from jaxcpd.objective.objective import Objective
@@ -58,7 +58,7 @@ class LBFGS(Solver):
         slope = inner(memory.gradient, direction)
         noise = objective.rounding(error)
 
-        def too_long(length: Array) -> Array:
+        def too_long(length: Scalar) -> Array:
             trial = objective.error(moved(params, length, direction))
             enough = error + defaults.ARMIJO * length * slope + noise
             return (length > defaults.SHORTEST_STEP) & ~(trial <= enough)

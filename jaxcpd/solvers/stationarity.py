@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 import jax.numpy as jnp
 
 from jaxcpd.couplings.block import Params
-from jaxcpd.linalg.arrays import Array, Tree
+from jaxcpd.linalg.arrays import Array, Scalar, Tree
 from jaxcpd.linalg.products import Memo
 from jaxcpd.linalg.solves import Quadratic
 from jaxcpd.linalg.trees import inner, moved, scaled, value_and_gradient
@@ -18,7 +18,7 @@ from jaxcpd.solvers.sweep import best_weights, learned_step, offers, penalty_on,
 
 def shortfall(
     objective: Objective, params: Tree, update: Update = "exact", known: Collection[str] = ()
-) -> Array:
+) -> Scalar:
     """The squared norm of the projected gradient, in units of the loss that it promises to shed.
 
     Each block of ALS scales its own part of the gradient, so units and noise levels do not matter.
@@ -37,8 +37,8 @@ def shortfall(
     if objective.needs_weights and not (known and weights_descend(objective)):
         new, quadratics = best_weights(objective, params)
         for key, quadratic in quadratics.items():
-            rows = (weights[key][..., None, :] for weights in (params["weights"], new))
-            total -= quadratic.change(*rows, batch)
+            before, after = (own[key][..., None, :] for own in (params["weights"], new))
+            total -= quadratic.change(before, after, batch)
     return total + inner(*learned_step(objective, params)) if params["learned"] else total
 
 

@@ -11,12 +11,11 @@ import jax.numpy as jnp
 
 from jaxcpd import defaults
 from jaxcpd.couplings.block import Params
-from jaxcpd.linalg.arrays import Array, Tree, namespace
+from jaxcpd.linalg.arrays import Array, Scalar, Tree, add_up, namespace
 from jaxcpd.linalg.cp import CP
-from jaxcpd.linalg.loops import until_done
 from jaxcpd.linalg.products import Memo
 from jaxcpd.linalg.solves import Quadratic
-from jaxcpd.linalg.trees import difference, moved, scaled, select, value_and_gradient
+from jaxcpd.linalg.trees import difference, moved, scaled, select, until_done, value_and_gradient
 from jaxcpd.objective.mode import Mode
 from jaxcpd.objective.objective import Models, Objective
 from jaxcpd.objective.term import Term, Update
@@ -55,7 +54,7 @@ def _update_mode(
     new = mode.update(old, quadratics, None if handled else penalty)
     before, batch = mode.factors(old), len(objective.batch(params))
 
-    def loss(own: Params) -> Array:
+    def loss(own: Params) -> Scalar:
         """The part of the loss that the mode's parameters change, less a constant."""
         total, after = mode.cost(own) + (penalty(own) if penalty else 0), mode.factors(own)
         trial = {n: CP(models[n].weights, list(models[n].factors)) for n in quadratics}
@@ -81,7 +80,7 @@ def penalty_on(objective: Objective, params: Tree, mode: Mode) -> Callable[[Para
     if objective.closed_form or not (objective.penalties or mode.coupling.overrides("penalty")):
         return None
     modes = dict(params["modes"])
-    return lambda own: sum(
+    return lambda own: add_up(
         objective.penalty_values(params | {"modes": modes | {mode.name: own}}).values()
     )
 
@@ -132,7 +131,7 @@ def learned_step(objective: Objective, params: Tree) -> tuple[Tree, Tree]:
 
 
 def _towards(
-    objective: Objective, old: Tree, new: Tree, loss: Callable[[Tree], Array] | None = None
+    objective: Objective, old: Tree, new: Tree, loss: Callable[[Tree], Scalar] | None = None
 ) -> Tree:
     loss = loss or objective.error
     return _shortened(objective, loss, objective.feasible, old, new, objective.batch(old))
@@ -140,7 +139,7 @@ def _towards(
 
 def _shortened(
     objective: Objective,
-    loss: Callable[[Tree], Array],
+    loss: Callable[[Tree], Scalar],
     feasible: Callable[[Tree], Tree],
     old: Tree,
     new: Tree,
@@ -156,7 +155,7 @@ def _shortened(
         length, limit, _, _ = state
         between = feasible(moved(old, length, difference(new, old)))
         trial = select(length == 0, old, select(length == 1, new, between))
-        error = loss(trial)
+        error = xp.asarray(loss(trial))
         limit = xp.where(length == 0, error + objective.rounding(error), limit)
         good = (length > 0) & (error <= limit)
         return xp.where(length == 0, 1, length / 2), limit, good, select(good, trial, old)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from jaxcpd import defaults
 from jaxcpd.constraints.placed import Constraints
 from jaxcpd.couplings.base import own, stackable
-from jaxcpd.linalg.arrays import Array, Tree, namespace
+from jaxcpd.linalg.arrays import Array, Scalar, Tree, namespace
 from jaxcpd.linalg.node import changed, recast, static
 from jaxcpd.linalg.trees import apart, stacked
 from jaxcpd.objective.mode import Mode
@@ -38,7 +38,7 @@ class Packed(Objective):
     def penalty_values(self, params: Tree) -> dict[str, Array]:
         return {} if self.penalised is None else self.penalised.penalty_values(self.unpack(params))
 
-    def weight_of(self, term: Term) -> tuple[str, Array]:
+    def weight_of(self, term: Term) -> tuple[str, Scalar]:
         if not self.tied:
             return term.name, 1
         first, xp = self.terms[0], namespace(term.form.scale)

@@ -8,13 +8,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.tree_util import DictKey
 
 from jaxcpd.constraints.placed import Constraints, Placed
 from jaxcpd.couplings.base import Coupling, own
 from jaxcpd.couplings.block import Factors, Params
 from jaxcpd.couplings.layout import Layout, axis_of
-from jaxcpd.linalg.arrays import Array, Tree
+from jaxcpd.linalg.arrays import Array, Scalar, Tree
 from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.node import changed, declares, recast, static
 from jaxcpd.linalg.products import Memo
@@ -25,8 +26,8 @@ from jaxcpd.objective.term import Term, Update
 
 class StackedTerm(Term):
     @property
-    def precision(self) -> Array:
-        return super().precision.sum()
+    def precision(self) -> Scalar:
+        return jnp.sum(super().precision)
 
     @property
     def closed_form(self) -> bool:

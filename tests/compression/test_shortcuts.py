@@ -10,9 +10,9 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import jaxcpd as cpd
 from jaxcpd import defaults
 from jaxcpd.data import blocks
-from jaxcpd.data.reordered import Reordered
+from jaxcpd.data.align import Reordered
 from jaxcpd.data.stored import Sliced
-from jaxcpd.forms.fibres import sample_fibres
+from jaxcpd.forms.hosvd import sample_fibres
 
 pytestmark = pytest.mark.newest
 

@@ -24,6 +24,10 @@ def with_shared(factor, snr=15):
     }
 
 
+def patterned(matrix):
+    return matrix * (np.arange(24)[:, None] % 8 != np.arange(3))
+
+
 def bumps():
     return np.exp(-(((np.arange(24)[:, None] - np.array([5, 12, 20])) / 4) ** 2))
 
@@ -194,3 +198,19 @@ def test_a_start_is_turned_towards_a_set_of_negative_columns():
     assert result.explained["data"] > 1 - 1e-9 and result.factor("data", "mode0").max() <= 0
     sunken = np.exp(-((np.arange(12.0)[:, None] - [3, 8]) ** 2) / 4) - 0.7
     assert np.array_equal(np.sign(cpd.Unimodal().orient(-sunken)), np.sign(sunken))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(3))
+def test_a_start_takes_the_order_and_signs_that_a_constraint_asks_for(seed):
+    """Each column has zeros in its own rows, and a fixed latent factor has negative columns."""
+    rng = np.random.default_rng(seed)
+    latent = patterned(bumps()[:, rng.permutation(3)]) * [1, -1, -1]
+    data, truth = with_shared(latent * rng.uniform(1, 3, 3), 30)
+    models = [
+        {"constraints": {"s": cpd.Proximal(patterned)}},
+        {"constraints": {"s": cpd.Fixed(latent)}, "couplings": {"s": cpd.Noisy(0.05)}},
+    ]
+    for model in models:
+        result = cpd.fit(data, 3, starts=1, compression=None, **model)
+        assert result.converged and result.loss < loss_of(truth, data, result.sigma)

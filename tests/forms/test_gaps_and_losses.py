@@ -234,3 +234,11 @@ def test_indices_with_too_few_observations():
     gappy["t"].values[0, 5, 0] = 1
     with pytest.warns(cpd.FitWarning, match="fewer observations than components at 5"):
         cpd.fit(gappy, 3)
+
+
+def test_zeros_that_are_structure_do_not_pull_a_robust_sigma_to_zero():
+    rng = np.random.default_rng(0)
+    factors = [rng.random((20, 2)) * (np.arange(20)[:, None] < 12) for _ in range(3)]
+    clean = dense(np.ones(2), factors)
+    result = cpd.fit(cpd.Data(rng.normal(clean, 0.01) * (clean > 0), loss=cpd.Huber()), 2)
+    assert result.converged and result.sigma["data"] == pytest.approx(0.01, rel=0.1)

@@ -9,7 +9,9 @@ from synthetic import assert_same_factors, loss_of, study, worst_match
 
 import jaxcpd as cpd
 from jaxcpd import defaults
+from jaxcpd.linalg.trees import rows_of
 from jaxcpd.multistart.plan import choose
+from jaxcpd.multistart.starts import Seeded
 from jaxcpd.solvers.driver import begin
 from jaxcpd.stacking import packing
 
@@ -175,3 +177,54 @@ def test_only_data_sets_with_the_same_part_are_stacked(x64):
     assert stacks(couplings={"s": cpd.Linear({"set0": np.eye(15)})}) == three
     assert stacks(constraints={"A": cpd.NonNegative()}) == three
     assert stacks(couplings={"s": Doubled()}) == []
+
+
+def ragged(count, kind):
+    """Each data set has other lengths, short and long, so that some modes are compressed."""
+    sets = {f"set{k}": "s" + LETTERS[2 * k : 2 * k + 2] for k in range(count)}
+    lengths = {mode: 5 + (7 * k) % 11 for k, mode in enumerate(LETTERS)} | {"s": 15}
+    data = study(sets, lengths, 2, draw=lambda rng, shape: rng.random(shape))[0]
+    cut = {name: np.eye(15)[: 15 - k] for k, name in enumerate(data)}
+    if kind in ("linear", "custom"):
+        data = {n: cpd.Data(d.values[: len(cut[n])], d.modes) for n, d in data.items()}
+    for own in data.values() if kind == "gaps" else ():
+        own.values[1, 2] = np.nan
+
+    def first_rows(factors):
+        assert [len(factor) for factor in factors.values()] == list(map(len, cut.values()))
+        return near({name: factor[:9] for name, factor in factors.items()})
+
+    couplings = {
+        "noisy": cpd.Noisy(0.1),
+        "linear": cpd.Linear(cut),
+        "custom": cpd.Custom(first_rows),
+    }
+    constraints = cpd.NonNegative() if kind == "non-negative" else None
+    return data, {"couplings": {"s": couplings.get(kind, cpd.Exact())}, "constraints": constraints}
+
+
+@pytest.mark.parametrize("kind", ["exact", "non-negative", "gaps", "noisy", "linear", "custom"])
+def test_data_sets_of_different_lengths_are_one_term_with_the_same_loss(kind, x64):
+    data, options = ragged(6, kind)
+    objective = cpd.Problem(data, 2, **options).compress().objective
+    params = rows_of(Seeded(objective, np.dtype(float), 0, 1, None).make([0])[0], 0)
+    stack = packing.packed(objective)
+    assert len(stack.terms) == 1
+    jax.tree.map(np.testing.assert_array_equal, stack.unpack(stack.pack(params)), params)
+    error = jax.jit(packing.Packed.error)(stack, stack.pack(params))
+    np.testing.assert_allclose(error, objective.error(params), 1e-12)
+
+
+@pytest.mark.parametrize("kind", ["non-negative", "gaps"])
+def test_padding_changes_no_answer(kind, monkeypatch):
+    data, options = ragged(3, kind)
+    options |= {"starts": 2, "compression": cpd.Joint(refine=False)}
+    plain = cpd.fit(data, 2, **options)
+    monkeypatch.setattr(defaults, "NUMPY_WORK", 0)
+    assert_same_factors(cpd.fit(data, 2, **options), plain, 1e-5)
+
+
+def test_a_constraint_across_rows_keeps_its_lengths():
+    data = ragged(3, "exact")[0]
+    smooth = {LETTERS[2 * k]: cpd.Smooth(1.0) for k in range(3)}
+    assert not packing.packed(cpd.Problem(data, 2, constraints=smooth).objective).packs

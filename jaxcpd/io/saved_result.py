@@ -1,4 +1,4 @@
-"""A result to a file."""
+"""A result to and from a file."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -6,8 +6,10 @@ from typing import Any
 
 import jax
 
+from jaxcpd.io.labelled import to_xarray
 from jaxcpd.linalg.cp import CP
-from jaxcpd.results.record import Record
+from jaxcpd.results.record import R, Record
+from jaxcpd.results.start_table import StartTable
 
 
 def save(result: Record, path: Any) -> None:
@@ -18,7 +20,7 @@ def save(result: Record, path: Any) -> None:
         "parameters": _plain(result.parameters),
         "starts": _fields(result.starts) | {"cores": _records(result.starts.cores)},
     }
-    write_saved(path, result.to_xarray(), record)
+    write_saved(path, to_xarray(result), record)
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -39,3 +41,18 @@ def _plain(tree: Any) -> Any:
         return tree
     children = jax.tree.leaves_with_path(tree, lambda node: node is not tree)
     return {jax.tree_util.keystr(path, simple=True): _plain(child) for path, child in children}
+
+
+def restored(path: Any, kind: type[R]) -> R:
+    from jaxcpd.io.saved import read_saved
+
+    return read_saved(path, lambda record: kind(**_rebuilt(record)))
+
+
+def _rebuilt(record: dict[str, Any]) -> dict[str, Any]:
+    starts = record["starts"] | {"cores": _models(record["starts"]["cores"])}
+    return record | {"models": _models(record["models"]), "starts": StartTable(**starts)}
+
+
+def _models(records: dict[str, Any]) -> dict[str, CP]:
+    return {name: CP(**record) for name, record in records.items()}
