@@ -79,7 +79,7 @@ TRIMMING_ROUNDS = 3
 
 ROUGH_SWEEPS, ROUGH_TOL = 100, 1e-4
 """A rough fit only has to find the components."""
-GEVD_SWEEPS = 3
+GEVD_SWEEPS = 2
 """Sweeps that take the noise out of an algebraic start."""
 POLISHING_SWEEPS = 10
 """Further sweeps before a residual is taken for noise."""
@@ -123,8 +123,12 @@ PATIENCE, WORTH_WAITING = 1000, 1e-3
 
 NUMPY_WORK = 1e8
 """Up to this work in a sweep over all starts, compiling would take longer than it saves."""
+ROBUST_SLOWDOWN, SPARSE_SLOWDOWN = 8, 4
+"""Work under a loss or on sparse data counts so many times, as XLA fuses what NumPy cannot."""
 NUMPY_STEPS = 1500
 """Sweeps after which a start on NumPy has taken about half as long as compiling would."""
+NUMPY_OVERHEAD, NUMPY_CHUNK = 3e5, 4
+"""Python's overhead in a sweep, as work. A heavier batch sheds ended starts every few steps."""
 NUMPY_BATCH_WORK = 2e7
 """The work in a NumPy batch at which Python's overhead no longer counts, and threads can help."""
 BATCH_WORK, CPU_WIDTH = 1e6, (8, 32)
@@ -143,6 +147,8 @@ MOST_PADDING, FREE_PADDING = 16, 2**15
 """A data set is padded to at most this many times its size, or to a size that costs nothing."""
 PUT = 2**15
 """Entries from which an array is put on the device once, rather than passed with each chunk."""
+CPU_OPTIMISATION = 1
+"""LLVM's level for steps. They compile a fifth sooner than at 2, and run as fast. Not so at 0."""
 PROGRAMS = 96
 """Compiled programs kept: those of a rank study or two, and far from Linux's limit on mappings."""
 

@@ -47,7 +47,8 @@ LENGTH, RANK = 24, 3
 DRIFT, TIE, L1, SMOOTH, RIDGE = 0.05, 5e3, 5.0, 50.0, 1e-3
 PATTERN = np.arange(LENGTH)[:, None] % 8 != np.arange(4)
 HALVE = cpd.resampling(np.arange(LENGTH), np.arange(0.5, LENGTH, 2), "average")
-ADAM = optax.adam(optax.exponential_decay(0.01, 3000, 0.1))
+# With a longer memory, Adam would still be scaled by a Poisson start's gradient as its rate dies.
+ADAM = optax.adam(optax.exponential_decay(0.01, 3000, 0.1), b2=0.99)
 
 
 class Case(NamedTuple):
@@ -157,8 +158,8 @@ def near(factors):
     return TIE * jnp.sum(jnp.abs(factors["a"] - factors["b"]) ** 2)
 
 
-def patterned(matrix):
-    return matrix * PATTERN[:, : matrix.shape[1]]
+def patterned(matrix, pattern=PATTERN):
+    return matrix * pattern[:, : matrix.shape[1]]
 
 
 def data_of(study, rearranged=False):
@@ -196,9 +197,9 @@ def observed(values):
 
 
 def options_of(study, rearranged=False):
-    case, latent = study.case, study.latent
+    case, latent, pattern = study.case, study.latent, PATTERN
     if rearranged and case.coupling == "partial":  # Private columns follow the data sets' order.
-        latent = latent[:, [0, 1, 3, 2]]
+        latent, pattern = latent[:, [0, 1, 3, 2]], pattern[:, [0, 1, 3, 2]]
     couplings = {
         "independent": cpd.Independent(),
         "partial": cpd.Partial(2),
@@ -213,7 +214,7 @@ def options_of(study, rearranged=False):
         "simplex": cpd.Simplex(),
         "orthogonal": cpd.Orthogonal(),
         "fixed": cpd.Fixed(latent),
-        "proximal": cpd.Proximal(patterned),
+        "proximal": cpd.Proximal(lambda matrix: patterned(matrix, pattern)),
         "l1": cpd.Sparse(L1),
         "smooth": cpd.Smooth(SMOOTH),
         "ridge": cpd.Ridge(RIDGE),

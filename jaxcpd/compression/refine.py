@@ -88,7 +88,9 @@ def _refined(cores: Cores, start: Start, plan: Plan, to_beat: float, like: int) 
         plan = plan._replace(
             solvers=(*firsts, changed(last, max_steps=max(last.max_steps - steps, 0)))
         )
-        compiled_alike = tilts and not executor.on_numpy(objective, plan.solvers[0], like)
+        compiled_alike = (
+            tilts and not small and not executor.on_numpy(objective, plan.solvers[0], like)
+        )
         outcome = multistart(
             objective, Given([params]), plan, "refining", like if compiled_alike else 1
         )

@@ -1,7 +1,7 @@
 """Factors that lie near a common one (Cohen et al. 2016, Eq. 6 and 15)."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -31,6 +31,9 @@ class Noisy(Coupling):
     sigma: Any
     pinned: tuple[str, ...] | bool = static()
     centre: LinearCoupling
+
+    smooth: ClassVar[bool] = True
+    """With no kink anywhere, a short enough step along the default update always descends."""
 
     def __init__(self, sigma: float | Mapping[str, float]) -> None:
         def checked(value: Any) -> Any:

@@ -64,6 +64,9 @@ class Form(Node):
     is_quadratic: ClassVar[bool] = True
     """Whether `quadratic` is the loss itself, and not just like it near the given factors."""
 
+    numpy_slowdown: ClassVar[int] = 1
+    """About how many times as long NumPy takes as compiled code, on large work."""
+
     # What solvers ask.
 
     @property

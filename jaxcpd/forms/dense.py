@@ -13,6 +13,7 @@ from jaxcpd.data.blocks import reduce_blocks
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.losses import Loss
 from jaxcpd.data.stored import Index, Values, in_memory
+from jaxcpd.data.threads import worker_threads
 from jaxcpd.forms.base import Approximation, Bases, Factors, Fit, Form, conjugates, noise_share
 from jaxcpd.forms.faults import has_gaps, is_ordinary
 from jaxcpd.forms.hosvd import Hosvd, first_projection, iterate
@@ -87,18 +88,8 @@ class Dense(Form):
         Where the rank exceeds all lengths but one, that model is far looser than CP and leaves too
         little, so a rough CP fit of the core gives the residual instead.
         """
-        (own, gain), shape = self.hosvd(rank), self.shape
-        lengths = sorted(length for length in shape if length > 1)
-        if len(lengths) > 2 and lengths[-2] < rank < math.prod(lengths[:-1]):
-            core = Dense(np.float64(1), own.core)
-            error, fitted = own.lost - gain + core.error(fit(core, rank)), parameters(shape, rank)
-        else:
-            ranks = [min(rank, length) for length in shape]
-            ranks = [min(r, math.prod(ranks) // r) for r in ranks]
-            bases = [leading([unfold(own.core, axis)], r)[0] for axis, r in enumerate(ranks)]
-            fitted = math.prod(ranks) + sum(r * (length - r) for r, length in zip(ranks, shape))
-            error = 1 - gain - squared(project(own.core, bases)).sum()
-        return noise_share(float(error), self.entries, self.entries - fitted)
+        with worker_threads(self.entries):
+            return self._noise(self.hosvd(rank), rank, fit)
 
     def unfolding(self, axis: int, rank: int, fit: Fit) -> np.ndarray:
         return unfold(self.hosvd(rank).projection.sides[axis], axis)
@@ -125,6 +116,20 @@ class Dense(Form):
             return known.hosvd()
         first = first_projection(self.values, max(size or 0, spanned), self.scale)
         return iterate(self.values, first, rank)
+
+    def _noise(self, hosvd: Hosvd, rank: int, fit: Fit) -> float | None:
+        (own, gain), shape = hosvd, self.shape
+        lengths = sorted(length for length in shape if length > 1)
+        if len(lengths) > 2 and lengths[-2] < rank < math.prod(lengths[:-1]):
+            core = Dense(np.float64(1), own.core)
+            error, fitted = own.lost - gain + core.error(fit(core, rank)), parameters(shape, rank)
+        else:
+            ranks = [min(rank, length) for length in shape]
+            ranks = [min(r, math.prod(ranks) // r) for r in ranks]
+            bases = [leading([unfold(own.core, axis)], r)[0] for axis, r in enumerate(ranks)]
+            fitted = math.prod(ranks) + sum(r * (length - r) for r, length in zip(ranks, shape))
+            error = 1 - gain - squared(project(own.core, bases)).sum()
+        return noise_share(float(error), self.entries, self.entries - fitted)
 
     def _array(self, factors: Factors) -> Array:
         values = self.values

@@ -26,6 +26,7 @@ class Robust(Masked):
     sigma: Scalar = 1.0
 
     is_quadratic: ClassVar[bool] = False
+    numpy_slowdown: ClassVar[int] = defaults.ROBUST_SLOWDOWN
 
     @property
     def closed_form(self) -> bool:  # type: ignore[override]
@@ -91,7 +92,8 @@ class Robust(Masked):
         if (freedom := self.residual_freedom(rank)) < defaults.LEAST_FREEDOM:
             return None
         tensor, mask = plain.tensor, np.asarray(self.mask)
-        factors = fit(as_form(plain), rank)
+        # Where most entries are missing, one rough fit often fails.
+        factors = fit(as_form(plain), rank, careful=2 * self.entries < mask.size)
         # Exact zeros are mostly structure or clipping. Many of them would pull the median to 0.
         measured = mask & (tensor != 0)
         # The deviation of a Gaussian over its median absolute value.

@@ -29,6 +29,7 @@ class SparseTensor(Form):
     missing: bool = static()
 
     closed_form: ClassVar[bool] = True
+    numpy_slowdown: ClassVar[int] = defaults.SPARSE_SLOWDOWN
 
     @property
     def shape(self) -> tuple[int, ...]:

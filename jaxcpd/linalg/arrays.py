@@ -60,8 +60,10 @@ def squared(array: Array) -> Array:
 
 def sum_of_squares(array: Array, order: int) -> Array:
     """The squared norm over the last `order` axes."""
-    flat = array.reshape(*array.shape[: array.ndim - order], -1)
-    return np.vecdot(flat, flat).real if namespace(flat) is np else squared(flat).sum(axis=-1)
+    if namespace(array) is not np:
+        return squared(array).sum(axis=tuple(range(-order, 0)))
+    flat = array.reshape(array.shape[: array.ndim - order] + (-1,))
+    return np.vecdot(flat, flat).real
 
 
 def along(values: Scalar, array: Array) -> Scalar:

@@ -36,13 +36,36 @@ def cosines(a: Array, b: Array) -> np.ndarray:
 
 
 def assign(costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows and columns of the cheapest one-to-one pairing."""
-    cheapest = costs.argmin(axis=1)
-    if len(set(cheapest.tolist())) == len(costs):
-        return np.arange(len(costs)), cheapest
-    from scipy.optimize import linear_sum_assignment  # Slow to import, and most fits do without.
+    """The rows and columns of the cheapest one-to-one pairing, by the Hungarian method.
 
-    return linear_sum_assignment(costs)
+    SciPy has it too, in a module that takes ten times as long to import as a small fit takes.
+    """
+    count, width = costs.shape
+    if count > width:
+        columns, rows = assign(costs.T)
+        return np.sort(rows), columns[np.argsort(rows)]
+    cheapest = costs.argmin(axis=1)
+    if len(set(cheapest.tolist())) == count:
+        return np.arange(count), cheapest
+    # A further column holds each new row, from which the shortest path to a free column is found.
+    costs, owners = np.nan_to_num(costs), np.full(width + 1, -1)
+    of_rows, of_columns = np.zeros(count), np.zeros(width + 1)
+    for owners[width] in range(count):
+        distances, before = np.full(width + 1, np.inf), np.zeros(width + 1, int)
+        seen, column = np.zeros(width + 1, bool), width
+        while (row := owners[column]) >= 0:
+            seen[column] = True
+            through = np.append(costs[row], 0) - of_rows[row] - of_columns
+            nearer = ~seen & (through < distances)
+            distances[nearer], before[nearer] = through[nearer], column
+            column = int(np.where(seen, np.inf, distances).argmin())
+            step = distances[column]
+            of_rows[owners[seen]] += step
+            of_columns[seen] -= step
+            distances -= step
+        while column != width:
+            owners[column], column = owners[before[column]], before[column]
+    return np.arange(count), np.argsort(owners[:width])[width - count :]
 
 
 def _factors(model: CP) -> list[np.ndarray]:

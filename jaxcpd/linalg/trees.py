@@ -35,7 +35,7 @@ def scaled(factor: Scalar, tree: Tree) -> Tree:
     return jax.tree.map(lambda x: along(factor, x) * x, tree)
 
 
-def select(condition: Array, a: Tree, b: Tree) -> Tree:
+def select(condition: Array | bool, a: Tree, b: Tree) -> Tree:
     xp = namespace(condition)
     if xp is np and (chosen := np.count_nonzero(condition)) in (0, np.size(condition)):
         return a if chosen else b
@@ -73,6 +73,12 @@ def joined(trees: Sequence[Tree]) -> Tree:
 
 def rows_of(tree: Tree, rows: Any) -> Tree:
     return jax.tree.map(lambda leaf: leaf[rows], tree)
+
+
+def replaced_rows(tree: Tree, marked: np.ndarray, new: Tree) -> Tree:
+    """A stack with its marked rows replaced by those of another."""
+    places = np.where(marked, len(marked) + np.cumsum(marked) - 1, np.arange(len(marked)))
+    return rows_of(joined([tree, new]), places)
 
 
 def each_row(tree: Tree) -> list[Tree]:
@@ -113,10 +119,16 @@ def repeat(count: int, body: Callable[[Any, Tree], Tree], state: Tree) -> Tree:
     return state
 
 
-def until_done(running: Callable[[Tree], Array], body: Callable[[Tree], Tree], state: Tree) -> Tree:
-    """Apply `body` while `running`. In a batch, each member stops by itself, as under `vmap`."""
+def until_done(
+    running: Callable[[Tree], Array], body: Callable[[Tree], Tree], state: Tree, holds: bool = True
+) -> Tree:
+    """Apply `body` while `running`.
+
+    In a batch, the loop `holds` each member once it is done, as under `vmap`; or leaves that to the
+    body, if it can do so more cheaply.
+    """
     if namespace(*jax.tree.leaves(state)) is not np:
         return jax.lax.while_loop(running, body, state)
     while np.count_nonzero(active := running(state)):
-        state = select(active, body(state), state)
+        state = select(active, body(state), state) if holds else body(state)
     return state

@@ -112,9 +112,9 @@ class AlgebraicStarts:
         if not complete and not (held and self._fitness(term)[0]):
             if term.name not in self._gevds:
                 self._gevds[term.name] = Gevd(tensor, rank)
-            # With no other data set to hand factors to, the fit's own sweeps polish them.
-            handed_on = len(self.objective.terms) > 1
-            factors = rough_fit(form, self._gevds[term.name], rng, first, polished=handed_on)
+            factors = rough_fit(
+                form, self._gevds[term.name], rng, first, polished=len(self.objective.terms) > 1
+            )
             factors = [lift(basis, factor) for basis, factor in zip(bases, factors)]
             costs = self._disagreement(term, factors, placed) + self._absence(term, factors, placed)
             # Later attempts settle close calls in other ways.
@@ -127,12 +127,14 @@ class AlgebraicStarts:
             factors = factors_given(tensor, tall[0], given[tall[0]])
         for axis in held:
             factors[axis] = np.where(held[axis], given[axis], factors[axis])
-        model = (
-            als(form, factors, defaults.GEVD_SWEEPS, held)
-            if tall
-            else rough_als(form, factors, held)
-        )
-        weights, factors = model
+        # Factors that follow from linear algebra, and go to no other data set, need no sweeps here.
+        last = len(placed) + 1 == len(self.objective.terms) and len(held) == 1
+        if tall and last:
+            weights = np.ones(rank)
+        elif tall:
+            weights, factors = als(form, factors, defaults.GEVD_SWEEPS, held)
+        else:
+            weights, factors = rough_als(form, factors, held)
         factors = [lift(basis, factor) for basis, factor in zip(bases, factors)]
         for axis in held:
             factors[axis] = np.where(held[axis], guesses[axis], factors[axis])

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.linalg.arrays import Tree, phase
-from jaxcpd.linalg.trees import each_row, joined, rows_of
+from jaxcpd.linalg.trees import each_row, joined, replaced_rows, rows_of
 from jaxcpd.multistart.executor import Executor
 from jaxcpd.multistart.placement import Placement
 from jaxcpd.multistart.starts import StartingPoints
@@ -119,8 +119,7 @@ def _made(
         return params
     states = placement.begin(_orthonormal(rows_of(params, random), free))
     swept = _orthonormal(placement.params(placement.advance(states, 1)), free)
-    places = np.where(random, len(random) + np.cumsum(random) - 1, np.arange(len(random)))
-    return rows_of(joined([params, swept]), places)
+    return replaced_rows(params, random, swept)
 
 
 def _orthonormal(params: Tree, free: list[tuple[str, str]]) -> Tree:

@@ -12,8 +12,8 @@ import numpy as np
 from jaxcpd import defaults
 from jaxcpd.data.threads import parallel_map, worker_threads
 from jaxcpd.linalg.arrays import Tree, on_host
-from jaxcpd.linalg.programs import compiled, result_shapes
-from jaxcpd.linalg.trees import joined, rows_of
+from jaxcpd.linalg.programs import compiled_lightly, result_shapes
+from jaxcpd.linalg.trees import joined, replaced_rows, rows_of
 from jaxcpd.objective.objective import Objective
 from jaxcpd.solvers.base import Iterate, Solver
 from jaxcpd.solvers.driver import Code, State, advance, advance_batch, begin
@@ -80,11 +80,20 @@ class OnNumPy(Placement):
         return states.iterate.params
 
     def run(self, batch: State, count: int) -> State:
+        """In a heavy batch, starts that have ended soon leave, so as to cost nothing further."""
+        heavy = self.work * len(batch.code) > defaults.NUMPY_OVERHEAD * self.width
+        steps = min(count, defaults.NUMPY_CHUNK) if heavy else count
         with np.errstate(all="ignore"):
-            if len(batch.code) > 1:
-                return advance(self.objective, self.solver, batch, count)
-            alone = advance(self.objective, self.solver, rows_of(batch, 0), count)
-            return jax.tree.map(lambda leaf: np.asarray(leaf)[None], alone)
+            if len(batch.code) == 1:  # Numbers are faster than arrays of one.
+                alone = advance(self.objective, self.solver, rows_of(batch, 0), count)
+                return jax.tree.map(lambda leaf: np.asarray(leaf)[None], alone)
+            batch = advance(self.objective, self.solver, batch, steps)
+        going = batch.code == Code.RUNNING
+        if steps == count or not going.any():
+            return batch
+        if going.all():
+            return self.run(batch, count - steps)
+        return replaced_rows(batch, going, self.run(rows_of(batch, going), count - steps))
 
     def after(self, states: State) -> tuple[Placement, State]:
         """A start that crawls is worth a program, as it would soon take as long as compiling."""
@@ -152,7 +161,7 @@ class OnDevice(Compiled):
         return result_shapes(_first_carry, self.objective, self.solver, packed)
 
     def run(self, batch: State, count: int) -> State:
-        return on_host(compiled(advance_batch, self.objective, self.solver, batch, count))
+        return on_host(compiled_lightly(advance_batch, self.objective, self.solver, batch, count))
 
     def each(self, function: Callable[[Tree], State], batches: list[Tree]) -> list[State]:
         if jax.default_backend() != "cpu":

@@ -1,5 +1,6 @@
 """Fits of one data set by itself, on NumPy, for starting points and noise levels."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, Literal
@@ -136,13 +137,19 @@ def _alone(
     form: Form, factors: Sequence[Array], held: Mapping[int, np.ndarray]
 ) -> tuple[Objective, Tree]:
     """One form's objective, and the parameters of some factors. Free axes are updated first."""
-    rank, dtype, modes = factors[0].shape[1], np.result_type(*factors), []
-    for axis in sorted(range(len(factors)), key=lambda axis: axis in held):
-        layout = Layout(str(axis), (Member("", len(factors[axis]), tuple(range(rank))),))
-        columns = tuple(np.flatnonzero(held.get(axis, ())).tolist())
-        placed = (Placed(_Held(), "latent", columns, ("",)),) if columns else ()
-        modes.append(Mode(layout, Exact(), False, {}, Constraints(placed)))
+    rank, dtype = factors[0].shape[1], np.result_type(*factors)
+    modes = tuple(
+        _mode(axis, len(factors[axis]), rank, tuple(np.flatnonzero(held.get(axis, ())).tolist()))
+        for axis in sorted(range(len(factors)), key=lambda axis: axis in held)
+    )
     term = Term("", tuple(map(str, range(len(factors)))), form, form.scale, 1.0)
     own = {str(k): {"latent": np.asarray(f, dtype)} for k, f in enumerate(factors)}
     params = {"weights": {"": np.ones(rank, dtype)}, "modes": own, "learned": {}}
-    return Objective((term,), tuple(modes), {}, False), params
+    return Objective((term,), modes, {}, False), params
+
+
+@functools.lru_cache(maxsize=256)
+def _mode(axis: int, length: int, rank: int, held: tuple[int, ...]) -> Mode:
+    layout = Layout(str(axis), (Member("", length, tuple(range(rank))),))
+    placed = (Placed(_Held(), "latent", held, ("",)),) if held else ()
+    return Mode(layout, Exact(), False, {}, Constraints(placed))

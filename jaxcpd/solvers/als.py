@@ -6,9 +6,10 @@ import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.linalg.arrays import Array, Scalar, Tree, namespace
-from jaxcpd.linalg.node import changed, static
+from jaxcpd.linalg.node import changed, declares, static
 from jaxcpd.linalg.solves import invert
 from jaxcpd.linalg.trees import flattened, select, unflattened
+from jaxcpd.objective.mode import Mode
 from jaxcpd.objective.objective import Objective
 from jaxcpd.objective.term import Update
 from jaxcpd.solvers.base import Iterate, Solver, penalty_objection
@@ -26,7 +27,7 @@ class History(NamedTuple):
     moves: Array
     """How the latest sweeps' outputs differed from the ones before, newest first."""
     changes: Array
-    """The same for their residuals; zero from before the streak."""
+    """The same for their residuals. Only those within the streak are of use."""
 
 
 class ALS(Solver):
@@ -91,13 +92,11 @@ class ALS(Solver):
         fell, residual = iterate.error - error, swept - ahead
         # A leap can land on a point that is no better, so only a plain sweep may end a fit.
         gained = fell > self.tol * abs(error) + objective.rounding(error)
-        changes = _pushed(residual - past.residual, past.changes)
-        carry = History(
-            (past.streak + 1) * gained,
-            residual,
+        moves, changes = (
             _pushed(swept - point, past.moves),
-            select(plain, xp.zeros_like(changes), changes),
+            _pushed(residual - past.residual, past.changes),
         )
+        carry = History((past.streak + 1) * gained, residual, moves, changes)
         params, error = select((fell > 0) | plain, (params, error), iterate[:2])
         return Iterate(params, error, xp.where(plain, abs(fell), np.inf), carry)
 
@@ -131,9 +130,14 @@ class ALS(Solver):
         Near a saddle or in a swamp that points back uphill. Nesterov's momentum then serves
         instead.
         """
-        changes, residual = past.changes.conj(), past.residual[..., None]
-        overlaps = (changes @ past.changes.mT).real
-        mixture = -(changes @ residual).real.mT @ invert(overlaps)
+        xp, changes, residual = (
+            namespace(past.streak),
+            past.changes.conj(),
+            past.residual[..., None],
+        )
+        recent = past.streak[..., None, None] > np.arange(1, self.depth + 1)
+        overlaps = xp.where(recent & recent.mT, (changes @ past.changes.mT).real, 0)
+        mixture = xp.where(recent, -(changes @ residual).real.mT, 0) @ invert(overlaps)
         leap = mixture @ past.moves
         onwards = (leap.conj() @ residual).real[..., 0, 0] > 0
         return select(onwards, leap[..., 0, :], momentum(past))
@@ -146,12 +150,20 @@ def momentum(past: History) -> Array:
 
 def measured_modes(objective: Objective) -> list[str]:
     """The modes whose gain in a sweep bounds their projected gradient."""
-    return [
-        mode.name
-        for mode in objective.modes
-        if mode.name in objective.exact_modes
-        if mode.closed_form or mode.constraints or not mode.coupling.overrides("update")
-    ]
+
+    def measured(mode: Mode) -> bool:
+        if mode.name in objective.exact_modes:
+            return (
+                mode.closed_form or bool(mode.constraints) or not mode.coupling.overrides("update")
+            )
+        quadratic = all(term.form.is_quadratic for term in objective.terms)
+        return (
+            declares(mode.coupling, "smooth")
+            and quadratic
+            and not (mode.constraints or objective.penalties)
+        )
+
+    return [mode.name for mode in objective.modes if measured(mode)]
 
 
 def _pushed(newest: Array, older: Array) -> Array:

@@ -64,15 +64,15 @@ def advance(objective: Objective, solver: Solver, state: State, count: int) -> S
         return (state.code == int(Code.RUNNING)) & (state.steps - first < count)
 
     def step(state: State) -> State:
-        iterate, steps = solver.step(objective, state.iterate), state.steps + 1
-        kept = select(xp.isfinite(iterate.error), iterate[:2], state.iterate[:2])
-        return State(
-            Iterate(kept[0], kept[1], iterate.gain, iterate.carry),
-            steps,
-            _code(objective, solver, iterate, steps),
-        )
+        """In a batch, a start that has ended stays as it is, but for its carry."""
+        old, iterate = state.iterate, solver.step(objective, state.iterate)
+        live = running(state) if xp is np else True
+        params, error = select(live & xp.isfinite(iterate.error), iterate[:2], old[:2])
+        steps = state.steps + live
+        code = select(live, _code(objective, solver, iterate, steps), state.code)
+        return State(Iterate(params, error, iterate.gain, iterate.carry), steps, code)
 
-    state = until_done(running, step, state)
+    state = until_done(running, step, state, holds=False)
     at_rest = state.code == int(Code.CONVERGED)
     if xp is np and not at_rest.any():
         return state

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.optimize import linear_sum_assignment
 from synthetic import dense, normal, unit
 
 import jaxcpd as cpd
@@ -12,6 +13,7 @@ from jaxcpd.forms.tucker import Tucker
 from jaxcpd.linalg import products
 from jaxcpd.linalg.cp import expand
 from jaxcpd.linalg.gevd import Gevd
+from jaxcpd.linalg.matching import assign
 from jaxcpd.linalg.solves import conjugate_gradients, invert
 from jaxcpd.linalg.subspaces import leading, probe
 
@@ -132,3 +134,14 @@ def test_match_score_with_dead_components_and_bad_input():
         cpd.match_score((None, factors), (None, factors[:2]))
     with pytest.raises(TypeError, match="pair"):
         cpd.match_score(factors, factors)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (4, 4), (3, 7), (7, 3), (20, 20)])
+def test_the_cheapest_pairing_costs_what_scipys_does(shape):
+    for seed in range(20):
+        costs = np.random.default_rng(seed).random(shape).round(1 + seed % 3) - seed % 2
+        rows, columns = assign(costs)
+        assert len(set(rows)) == len(set(columns)) == min(shape) and (np.diff(rows) > 0).all()
+        assert costs[rows, columns].sum() == pytest.approx(
+            costs[linear_sum_assignment(costs)].sum()
+        )
