@@ -10,6 +10,7 @@ import logging
 import math
 import os
 import time
+import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -139,6 +140,7 @@ def squared_error(sets: Sets, models: list[list[np.ndarray]]) -> float:
 def runs(peer: Callable[[Sets, int, int], Run], sets: Sets, rank: int) -> list[tuple[float, float]]:
     """The seconds and the squared error of each seed, after a small fit that warms the peer."""
     logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # GenTen prints from C++.
     peer([(values[(slice(12),) * values.ndim].copy(), modes) for values, modes in sets], 2, 0)()
     found: list[tuple[float, float]] = []

@@ -79,6 +79,10 @@ class StackedCoupling(Coupling):
     def closed_form(self) -> bool:  # type: ignore[override]
         return declares(self.inner, "closed_form")
 
+    @property
+    def smooth(self) -> bool:
+        return declares(self.inner, "smooth")
+
     def overrides(self, method: str) -> bool:
         return self.inner.overrides(method)
 
