@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcpd.couplings.columns import spread, spread_gram
+from jaxcpd.linalg.arrays import Scalar
 from jaxcpd.linalg.cp import CP, absorb
 from jaxcpd.linalg.products import mttkrp, row_grams
 
@@ -22,7 +23,8 @@ class Evidence(NamedTuple):
 
 def scores(evidence: Sequence[Evidence], size: int, nonnegative: bool) -> np.ndarray:
     """Weighted least squares over observed entries; NaN for a score that they do not determine."""
-    grams, targets = 0.0, 0.0
+    grams: Scalar = 0.0
+    targets: Scalar = 0.0
     for values, model, axis, columns, precision in evidence:
         factors, mask = absorb(model, axis - 1), ~np.isnan(values)
         for k in (k for k in range(values.ndim) if k != axis):

@@ -8,8 +8,9 @@ import numpy as np
 from jaxcpd import defaults
 from jaxcpd.compression.cores import groups, in_bases
 from jaxcpd.compression.gradient import Gradient
+from jaxcpd.compression.joint import Slot
 from jaxcpd.forms.projection import Projection
-from jaxcpd.linalg.arrays import Tree, on_host
+from jaxcpd.linalg.arrays import Array, Tree, on_host
 from jaxcpd.linalg.cp import absorb
 from jaxcpd.linalg.matching import match_score
 from jaxcpd.linalg.node import changed
@@ -29,6 +30,12 @@ class Cores(NamedTuple):
     objective: Objective
     projections: Mapping[str, Projection]
     whole: Objective
+
+    @classmethod
+    def of(
+        cls, whole: Objective, bases: Mapping[Slot, Array | None], executor: Executor
+    ) -> "Cores":
+        return cls(*in_bases(whole, bases, executor), whole)
 
     @property
     def lossless(self) -> bool:
@@ -70,54 +77,48 @@ def _refined(cores: Cores, start: Start, plan: Plan, to_beat: float, like: int) 
     bases is enough, and the program of the `like` starts serves. Otherwise they are widened, which
     never raises the loss. Small data needs no bases at all.
     """
-    executor, whole, last = plan.executor, cores.whole, plan.solvers[-1]
-    small = whole.work <= defaults.UNCOMPRESSED_WORK and executor.on_numpy(whole, last, 1)
+    executor, whole, solver = plan.executor, cores.whole, plan.solvers[-1]
     earlier, models, steps = None, cores.objective.lifted(start.params), 0
-    gradient = None if small and to_beat == np.inf else cores.gradient(models, executor)
-    tilts = not any(mode.full for mode in whole.modes)
+    small = whole.work <= defaults.UNCOMPRESSED_WORK and executor.on_numpy(whole, solver, 1)
+    if small and to_beat == np.inf:
+        return _solved(Cores.of(whole, {}, executor), models, start, plan)
+    gradient, tilts = cores.gradient(models, executor), not any(m.full for m in whole.modes)
     for _ in range(defaults.REFINEMENT_PASSES):
-        if gradient and start.loss - defaults.PROSPECT * gradient.gain > to_beat:
+        if start.loss - defaults.PROSPECT * gradient.gain > to_beat:
             return Outcome(cores.objective, [start._replace(code=Code.LOST)], plan)
-        bases = {}
-        if gradient and not small:
-            tilts = tilts and gradient.slight
-            bases = gradient.tilted() if tilts else gradient.widened(earlier)
-        cores = Cores(*in_bases(whole, bases, executor), whole)
-        objective, firsts = cores.objective, plan.solvers[:-1]
-        params = on_host(objective.encode(objective.lowered(models), keep=start.params))
-        plan = plan._replace(
-            solvers=(*firsts, changed(last, max_steps=max(last.max_steps - steps, 0)))
-        )
-        compiled_alike = (
-            tilts and not small and not executor.on_numpy(objective, plan.solvers[0], like)
-        )
-        outcome = multistart(
-            objective, Given([params]), plan, "refining", like if compiled_alike else 1
-        )
-        start, plan = (
-            outcome.leader,
-            outcome.plan._replace(solvers=(*outcome.plan.solvers[:-1], last)),
-        )
-        steps += 0 if firsts else start.steps
-        if cores.lossless:
-            return Outcome(objective, [start], plan)
+        tilts = tilts and gradient.slight and not small
+        bases = {} if small else gradient.tilted() if tilts else gradient.widened(earlier)
+        cores = Cores.of(whole, bases, executor)
+        outcome = _solved(cores, models, start, plan, steps, like if tilts else 1)
+        steps += outcome.leader.steps * (len(plan.solvers) == 1)
+        start, plan = outcome.leader, outcome.plan
+        if cores.lossless or start.code == Code.NON_FINITE:
+            return outcome
         if start.code not in (Code.CONVERGED, Code.DEGENERATE):
             break
-        assert gradient is not None
-        earlier, models = models, objective.lifted(start.params)
+        earlier, models = models, cores.objective.lifted(start.params)
         promised, gradient = gradient.gain, cores.gradient(models, executor)
         tilts = tilts and gradient.gain < defaults.BRISK * promised
         converged = start.code == Code.CONVERGED
-        enough = max(last.tol, defaults.FINEST_PASS) if converged else defaults.DEGENERATE_PASS
+        enough = max(solver.tol, defaults.FINEST_PASS) if converged else defaults.DEGENERATE_PASS
         if gradient.gain <= enough * abs(start.loss) + whole.floor:
-            return Outcome(objective, [start], plan)
-    if start.code != Code.NON_FINITE:
-        code = Code.STALLED if start.code == Code.STALLED else Code.MAX_STEPS
-        # A core's loss is only approximate for factors that have left its bases.
-        start = start._replace(
-            loss=full_loss(objective, whole, start.params, executor)[0], code=code
-        )
-    return Outcome(objective, [start], plan)
+            return outcome
+    # A core's loss is only approximate for factors that have left its bases.
+    loss = full_loss(cores.objective, whole, start.params, executor)[0]
+    code = Code.STALLED if start.code == Code.STALLED else Code.MAX_STEPS
+    return Outcome(cores.objective, [start._replace(loss=loss, code=code)], plan)
+
+
+def _solved(
+    cores: Cores, models: Models, start: Start, plan: Plan, taken: int = 0, like: int = 1
+) -> Outcome:
+    """Go on from some models on new cores. The last solver has `taken` some steps already."""
+    objective, (*firsts, last) = cores.objective, plan.solvers
+    params = on_host(objective.encode(objective.lowered(models), keep=start.params))
+    rest = plan._replace(solvers=(*firsts, changed(last, max_steps=max(last.max_steps - taken, 0))))
+    like = 1 if plan.executor.on_numpy(objective, rest.solvers[0], like) else like
+    outcome = multistart(objective, Given([params]), rest, "refining", like)
+    return outcome._replace(plan=plan._replace(solvers=plan.solvers[-len(outcome.plan.solvers) :]))
 
 
 def _same(objective: Objective, a: Start, b: Start, executor: Executor) -> bool:

@@ -106,7 +106,7 @@ class Linear(LinearCoupling):
         touched = sum(
             sizes[n].T @ (1.0 * s[:, None]) if n in sizes else s[:, None] for n, s in seen.items()
         )
-        blind = 1.0 * (touched == 0)
+        blind = np.asarray(touched == 0, float)
         return {
             name: np.asarray((sizes[name] @ blind if name in sizes else blind) > 0) for name in seen
         }

@@ -3,7 +3,7 @@
 import abc
 import math
 from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple, Protocol, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from jaxcpd.data.losses import Loss
 from jaxcpd.data.stored import Values
 from jaxcpd.forms.hosvd import Hosvd
 from jaxcpd.forms.projection import Projection
-from jaxcpd.linalg.arrays import Array, Scalar
+from jaxcpd.linalg.arrays import Array, Scalar, add_up
 from jaxcpd.linalg.cp import parameters
 from jaxcpd.linalg.node import Node
 from jaxcpd.linalg.products import Memo, gram
@@ -186,7 +186,7 @@ def gram_curvature(factors: Factors, pairs: Scalar = 1) -> Callable[[Factors], F
     `pairs` weights each pair of components; the identity treats each as a tensor by itself.
     """
     axes, grams = range(len(factors)), [gram([factor]) for factor in factors]
-    others = {
+    others: dict[tuple[int, int], Any] = {
         (k, j): math.prod((grams[i] for i in axes if i not in (k, j)), start=pairs)
         for k in axes
         for j in axes
@@ -196,7 +196,7 @@ def gram_curvature(factors: Factors, pairs: Scalar = 1) -> Callable[[Factors], F
         overlaps = [change.mT @ factor.conj() for change, factor in zip(changes, factors)]
         return [
             changes[k] @ others[k, k]
-            + factors[k] @ sum(overlaps[j] * others[k, j] for j in axes if j != k)
+            + factors[k] @ add_up(overlaps[j] * others[k, j] for j in axes if j != k)
             for k in axes
         ]
 

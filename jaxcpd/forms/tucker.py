@@ -40,7 +40,8 @@ class Tucker(Form):
     def error(self, factors: Factors) -> Array:
         # The model's norm outside the bases is added one axis at a time. Taking it as the whole
         # norm less the norm inside would cancel when the fit is nearly exact.
-        partly, error, memo = list(factors), 0.0, Memo()
+        partly, memo = list(factors), Memo()
+        error: Scalar = 0.0
         for axis, basis in enumerate(self.bases):
             if basis is not None:
                 inside = lower(basis, factors[axis])

@@ -48,7 +48,7 @@ def run_starts(
     chunk = shortest
     under_way, numbers, made, best = list[State](), np.arange(0), 0, np.inf
     while made < len(points) or len(numbers):
-        vacant = (room - len(numbers)) // placement.width * placement.width
+        vacant = (max(room, placement.width) - len(numbers)) // placement.width * placement.width
         if new := range(made, min(len(points), made + vacant)):
             under_way.append(placement.begin(_made(objective, solver, points, new, placement)))
             numbers, made = np.append(numbers, new), new.stop

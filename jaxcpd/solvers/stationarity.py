@@ -24,7 +24,8 @@ def shortfall(
     Each block of ALS scales its own part of the gradient, so units and noise levels do not matter.
     Modes that are `known` to have no gradient are left out.
     """
-    memo, models, total = Memo(), objective.local(params), 0.0
+    memo, models = Memo(), objective.local(params)
+    total: Scalar = 0.0
     batch = len(objective.batch(params))
     for mode in (mode for mode in objective.modes if mode.name not in known):
         own, penalty = params["modes"][mode.name], penalty_on(objective, params, mode)
