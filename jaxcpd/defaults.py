@@ -163,8 +163,6 @@ STATIONARY, STALL_MARGIN = 1e-6, 1000
 or the rounding. The margin is for solvers that come to rest less sharply than ALS."""
 ANDERSON_DEPTH = 5
 """Sweeps that a leap is mixed from. On real spectra 3 take a fifth more steps, and 8 no fewer."""
-HALS_CYCLES = 2
-"""Rounds over the columns in one update. More cost as much time as they save sweeps."""
 WEIGHT_FALL = 1e-3
 """A non-negative weight falls at most to this share of itself at once, so it never sticks at 0."""
 SHORTEST_UPDATE = 1e-4

@@ -298,7 +298,9 @@ def compiling() -> None:
         data = problem(40, 3, 0.3, 20, (3,) * count)[0]
         runs = (ours(data, 3, 1, couplings={"shared": make(data)}) for make in couplings.values())
         print(
-            f"| {count} | " + " | ".join(f"{first - warm:.1f} s" for first, warm, _ in runs) + " |"
+            f"| {count} | "
+            + " | ".join(f"{max(first - warm, 0):.1f} s" for first, warm, _ in runs)
+            + " |"
         )
 
 

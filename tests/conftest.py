@@ -15,7 +15,10 @@ os.environ.setdefault("XLA_FLAGS", flags)
 import jax  # noqa: E402
 import pytest  # noqa: E402
 
+from jaxcpd import defaults  # noqa: E402
+
 jax.config.update("jax_num_cpu_devices", 4)
+defaults.CPU_OPTIMISATION = 0
 
 
 @pytest.fixture

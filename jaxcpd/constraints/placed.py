@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxcpd.constraints.base import Constraint
@@ -26,7 +27,7 @@ class Placed(Node):
     def measure(self, method: str, params: Params) -> Tree:
         """What a method of the constraint gives for this part of the parameters."""
         return self.each(
-            lambda placed, matrix: getattr(placed.constraint, method)(placed.part(matrix)),
+            lambda placed, matrix: placed.call(method, matrix),
             params[self.key],
         )
 
@@ -34,7 +35,7 @@ class Placed(Node):
         """The parameters with a method applied to this part of them, and of the others."""
 
         def applied(placed: Placed, matrix: Array, *rest: Array) -> Array:
-            part = getattr(placed.constraint, method)(*map(placed.part, (matrix, *rest)))
+            part = placed.call(method, matrix, *rest)
             if self.columns is None:
                 return part
             sources = np.arange(matrix.shape[-1])
@@ -42,6 +43,12 @@ class Placed(Node):
             return namespace(matrix, part).concatenate([matrix, part], axis=-1)[..., sources]
 
         return params | {self.key: self.each(applied, *(p[self.key] for p in (params, *others)))}
+
+    def call(self, method: str, *matrices: Array) -> Tree:
+        """Users' constraints are promised JAX arrays. Ours take NumPy's, which compile nothing."""
+        ours = type(self.constraint).__module__.startswith("jaxcpd.")
+        parts = map(self.part, matrices)
+        return getattr(self.constraint, method)(*(parts if ours else map(jnp.asarray, parts)))
 
     def part(self, matrix: Array) -> Array:
         whole = self.columns is None or np.shape(matrix)[-1:] in ((), (1,))

@@ -15,7 +15,7 @@ from jaxcpd.forms.projection import Projection
 from jaxcpd.linalg.arrays import Array, Scalar, add_up
 from jaxcpd.linalg.cp import parameters
 from jaxcpd.linalg.node import Node
-from jaxcpd.linalg.products import Memo, gram
+from jaxcpd.linalg.products import Memo, gram, mttkrp
 from jaxcpd.linalg.solves import Quadratic
 
 Factors: TypeAlias = Sequence[Array]
@@ -81,6 +81,14 @@ class Form(Node):
     @abc.abstractmethod
     def quadratic(self, factors: Factors, axis: int, memo: Memo) -> Quadratic:
         """The error as a function of one factor, the others held."""
+
+    def descent(self, factors: Factors) -> Factors:
+        """Minus half the gradient in each factor.
+
+        One that comes from the residual is better: its rounding vanishes as a fit becomes exact.
+        """
+        memo = Memo()
+        return [self.quadratic(factors, k, memo).descent(f) for k, f in enumerate(factors)]
 
     def curvature(self, factors: Factors) -> Callable[[Factors], Factors]:
         """J^H J as a function of changes to all factors."""
@@ -201,6 +209,12 @@ def gram_curvature(factors: Factors, pairs: Scalar = 1) -> Callable[[Factors], F
         ]
 
     return apply
+
+
+def pulled_back(tensor: Array, factors: Factors) -> Factors:
+    """J^H times a tensor."""
+    memo = Memo()
+    return [mttkrp(tensor, conjugates(factors, memo), k, memo) for k in range(len(factors))]
 
 
 def conjugates(factors: Factors, memo: Memo) -> Factors:

@@ -14,7 +14,16 @@ from jaxcpd.data.entries import Entries
 from jaxcpd.data.losses import Loss
 from jaxcpd.data.stored import Index, Values, in_memory
 from jaxcpd.data.threads import worker_threads
-from jaxcpd.forms.base import Approximation, Bases, Factors, Fit, Form, conjugates, noise_share
+from jaxcpd.forms.base import (
+    Approximation,
+    Bases,
+    Factors,
+    Fit,
+    Form,
+    conjugates,
+    noise_share,
+    pulled_back,
+)
 from jaxcpd.forms.faults import has_gaps, is_ordinary
 from jaxcpd.forms.hosvd import Hosvd, first_projection, iterate
 from jaxcpd.forms.projection import Projection, one_pass
@@ -53,6 +62,10 @@ class Dense(Form):
     def quadratic(self, factors: Factors, axis: int, memo: Memo) -> Quadratic:
         target = mttkrp(self._array(factors), conjugates(factors, memo), axis, memo)
         return Quadratic(gram(factors, axis, memo), target / along(self.scale, target))
+
+    def descent(self, factors: Factors) -> Factors:
+        values = self._array(factors)
+        return pulled_back(values / along(self.scale, values) - expand(factors), factors)
 
     def work(self, rank: int) -> int:
         return math.prod(self.shape) * rank

@@ -11,7 +11,7 @@ from jaxcpd import defaults
 from jaxcpd.data.checks import fits_in_memory
 from jaxcpd.data.losses import Loss
 from jaxcpd.data.stored import Values, in_memory
-from jaxcpd.forms.base import Approximation, Factors, Form, conjugates
+from jaxcpd.forms.base import Approximation, Factors, Form, conjugates, pulled_back
 from jaxcpd.forms.dense import Dense
 from jaxcpd.linalg.arrays import Array, along, double, namespace, pad, sum_of_squares
 from jaxcpd.linalg.cp import expand
@@ -51,15 +51,19 @@ class Masked(Form):
             row_grams(weights, factors, axis, memo), target / along(self.scale, target)
         )
 
+    def descent(self, factors: Factors) -> Factors:
+        residual = self.values / along(self.scale, self.values) - self.mask * expand(factors)
+        return pulled_back(residual, factors)
+
     def curvature(self, factors: Factors) -> Callable[[Factors], Factors]:
-        weights, axes = self.entry_weights(factors), range(len(factors))
-        xp, adjoints = namespace(*factors), conjugates(factors, Memo())
+        xp, weights, axes = namespace(*factors), self.entry_weights(factors), range(len(factors))
 
         def apply(changes: Factors) -> Factors:
             # The change in the model is itself a CP model, with the components of every axis.
             parts = ([changes[k] if k == j else factors[k] for j in axes] for k in axes)
-            change, memo = weights * expand([xp.concatenate(p, axis=-1) for p in parts]), Memo()
-            return [mttkrp(change, adjoints, axis, memo) for axis in axes]
+            return pulled_back(
+                weights * expand([xp.concatenate(p, axis=-1) for p in parts]), factors
+            )
 
         return apply
 

@@ -9,7 +9,15 @@ from jaxcpd import defaults
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.losses import Loss
 from jaxcpd.data.stored import Values
-from jaxcpd.forms.base import Approximation, Factors, Fit, Form, conjugates, noise_share
+from jaxcpd.forms.base import (
+    Approximation,
+    Factors,
+    Fit,
+    Form,
+    conjugates,
+    noise_share,
+    pulled_back,
+)
 from jaxcpd.forms.faults import has_gaps, is_ordinary
 from jaxcpd.forms.masked import Masked, as_form
 from jaxcpd.linalg.arrays import Array, Scalar, along, namespace
@@ -55,6 +63,11 @@ class Robust(Masked):
         return Quadratic(
             grams, descent / along(self.scale, descent) + times_gram(factors[axis], grams)
         )
+
+    def descent(self, factors: Factors) -> Factors:
+        slopes = self.loss.descent(*self._entries(factors), self.sigma)
+        slopes = namespace(slopes, self.mask).where(self.mask, slopes, 0)
+        return pulled_back(slopes / along(self.scale, slopes), factors)
 
     def entry_weights(self, factors: Factors) -> Array:
         weights = self.loss.weights(*self._entries(factors), self.sigma)

@@ -6,9 +6,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from jaxcpd.forms.base import Approximation, Factors, Form, conjugates
+from jaxcpd.forms.base import Approximation, Factors, Form, conjugates, pulled_back
 from jaxcpd.linalg.arrays import Array, Scalar, pad
-from jaxcpd.linalg.cp import squared_distance
+from jaxcpd.linalg.cp import expand, squared_distance
 from jaxcpd.linalg.node import changed
 from jaxcpd.linalg.products import Memo, gram, mttkrp
 from jaxcpd.linalg.solves import Quadratic
@@ -57,6 +57,11 @@ class Tucker(Form):
         ]
         target = lift(self.bases[axis], mttkrp(self.core, conjugates(inside, memo), axis, memo))
         return Quadratic(gram(factors, axis, memo), target)
+
+    def descent(self, factors: Factors) -> Factors:
+        if any(basis is not None for basis in self.bases):
+            return super().descent(factors)
+        return pulled_back(self.core - expand(factors), factors)
 
     def offset(self) -> Scalar:
         return self.lost

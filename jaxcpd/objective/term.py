@@ -1,18 +1,18 @@
 """One data set's term of the loss (Cohen et al. 2016, Eq. 10)."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from jaxcpd.forms.base import Form, gram_curvature
-from jaxcpd.linalg.arrays import Array, Scalar, Tree, along, column_norms, namespace
+from jaxcpd.linalg.arrays import Array, Scalar, Tree, add_up, along, column_norms, namespace
 from jaxcpd.linalg.cp import CP, absorb
 from jaxcpd.linalg.node import Node, static
 from jaxcpd.linalg.products import Memo, gram, times_gram
 from jaxcpd.linalg.solves import Quadratic, add_grams, as_diagonal, diagonal, invert
-from jaxcpd.linalg.trees import scaled
+from jaxcpd.linalg.trees import moved, scaled
 
 Update: TypeAlias = Literal["exact", "blue", "average"]
 """How a shared factor follows from its data sets: by Eq. 11, 12 or 13."""
@@ -109,6 +109,15 @@ class Term(Node):
             CP(ones, [_weighted(first, weights), *rest]), 0, memo or Memo()
         ).in_weights(first)
 
+    def descent(self, model: CP) -> CP:
+        """Minus half the gradient in the weights and all factors."""
+        factors = absorb(model)
+        descents = scaled(self.precision, list(self._form.descent(factors)))
+        if self.ridge is not None:
+            pulls = [f * diagonal(gram(factors, k))[..., None, :] for k, f in enumerate(factors)]
+            descents = moved(descents, -self._pull, pulls)
+        return _unabsorbed(model, descents)
+
     def curvature(self, model: CP) -> Callable[[CP], CP]:
         """The Gauss-Newton operator, on changes to the weights and all factors."""
         weights, first, factors = model.weights, model.factors[0], absorb(model)
@@ -120,10 +129,7 @@ class Term(Node):
             moves = absorb(CP(weights, change.factors))
             moves[0] = moves[0] + _weighted(first, change.weights)
             images = zip(*(scaled(size, list(operator(moves))) for size, operator in parts))
-            image, *rest = (sum(others, one) for one, *others in images)
-            return CP(
-                (first.conj() * image).sum(axis=-2), [_weighted(image, weights.conj()), *rest]
-            )
+            return _unabsorbed(model, list(map(add_up, images)))
 
         return apply
 
@@ -135,6 +141,13 @@ class Term(Node):
     def _pull(self) -> Scalar:
         assert self.ridge is not None
         return self.ridge * (self.form.scale / self.sigma) ** 2
+
+
+def _unabsorbed(model: CP, slopes: Sequence[Array]) -> CP:
+    """Slopes in the weights and factors, from those in factors that have absorbed the weights."""
+    first, *rest = slopes
+    of_weights = (model.factors[0].conj() * first).sum(axis=-2)
+    return CP(of_weights, [_weighted(first, model.weights.conj()), *rest])
 
 
 def _weighted(factor: Array, weights: Array) -> Array:

@@ -42,7 +42,7 @@ class Curvature:
             changes, residuals = push(change)
             return pull(({name: image(name, own) for name, own in changes.items()}, residuals))
 
-        descents = {name: blocks.descent for name, blocks in self.blocks.items()}
+        descents = {t.name: t.each(Term.descent, local[t.name]) for t in self.objective.terms}
         return pull((descents, scaled(-1, residuals))), apply
 
     def inverse(self) -> Callable[[Tree], Tree]:
@@ -70,11 +70,10 @@ class Curvature:
 
 
 class _Blocks(NamedTuple):
-    """For a term's weights and each of its factors: damped Gram matrix, damping, and descent."""
+    """For a term's weights and each of its factors, the damped Gram matrix and the damping."""
 
     grams: CP
     damping: CP
-    descent: CP
 
     @classmethod
     def of(cls, term: Term, model: CP, damping: Array) -> "_Blocks":
@@ -87,12 +86,7 @@ class _Blocks(NamedTuple):
         *grams, of_weights = (
             add_grams([q.gram, as_diagonal(row)]) for q, row in zip(quadratics, [*added, last])
         )
-        descents = [q.descent(factor) for q, factor in zip(quadratics, model.factors)]
-        return cls(
-            CP(of_weights, grams),
-            CP(last, [row[..., None, :] for row in added]),
-            CP(quadratics[-1].descent(model.weights[..., None, :])[..., 0, :], descents),
-        )
+        return cls(CP(of_weights, grams), CP(last, [row[..., None, :] for row in added]))
 
 
 def learned_stiffness(objective: Objective, params: Tree) -> Tree:

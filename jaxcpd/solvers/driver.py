@@ -79,6 +79,8 @@ def advance(objective: Objective, solver: Solver, state: State, count: int) -> S
     params, error = state.iterate[:2]
     share = xp.maximum(defaults.STALL_MARGIN * solver.tol, defaults.STATIONARY)
     small = share * abs(error) + defaults.STALL_MARGIN * objective.rounding(error)
+    # Singular blocks, and losses that cancel, blur the gradient by up to this much.
+    small += np.finfo(error.dtype).eps * objective.energy
     stalled = at_rest & (solver.shortfall(objective, params) > small)
     return state._replace(code=xp.where(stalled, int(Code.STALLED), state.code))
 

@@ -21,7 +21,7 @@ from jaxcpd.cli.main import main
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "command-line.md").read_text("utf-8")
-SAVED = ROOT / "tests" / "fixtures" / "result_v1.nc"
+SAVED = ROOT / "tests" / "io" / "fixtures" / "result_v1.nc"
 
 
 @pytest.fixture(autouse=True)

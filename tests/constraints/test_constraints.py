@@ -214,3 +214,13 @@ def test_a_start_takes_the_order_and_signs_that_a_constraint_asks_for(seed):
     for model in models:
         result = cpd.fit(data, 3, starts=1, compression=None, **model)
         assert result.converged and result.loss < loss_of(truth, data, result.sigma)
+
+
+def test_a_subclass_gets_jax_arrays():
+    class Grounded(cpd.Constraint):
+        def project(self, factor, stiffness, anchor):
+            return factor.at[0].set(0)
+
+    data, truth = with_shared(bumps() * (np.arange(24) > 0)[:, None], 30)
+    result = cpd.fit(data, 3, constraints={"s": Grounded()}, starts=1, compression=None)
+    assert not result.factor("t", "s")[0].any() and worst_match(result, truth) > 0.999

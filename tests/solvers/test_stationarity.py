@@ -65,3 +65,15 @@ def test_the_shortfall_is_about_the_loss_that_is_left_to_shed(constraints):
     params["modes"]["i"]["latent"] = params["modes"]["i"]["latent"] + 0.01
     left = objective.error(params) - result.loss
     assert 0.5 * left < shortfall(objective, params) < 3 * left
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rounding_in_an_exact_fit_is_no_gradient(seed):
+    rng = np.random.default_rng(seed)
+    for values in (np.ones((4, 4, 4)), rng.standard_normal((8, 3))):
+        result = cpd.fit(values, 4, solver=cpd.GaussNewton(), seed=seed)
+        assert result.converged and "stalled" not in result.starts.status
+    assert result.starts.steps.max() < 20  # A gradient from Gram matrices takes hundreds.
+    rates = np.einsum("ir,jr,kr->ijk", *rng.uniform(0.1, 3, (3, 6, 2)))
+    for counts, rank in ((rng.poisson(20, (3, 6)), 3), (rates, 2)):
+        assert cpd.fit(cpd.Data(counts, loss=cpd.Poisson()), rank).converged
