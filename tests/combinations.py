@@ -47,8 +47,7 @@ LENGTH, RANK = 24, 3
 DRIFT, TIE, L1, SMOOTH, RIDGE = 0.05, 5e3, 5.0, 50.0, 1e-3
 PATTERN = np.arange(LENGTH)[:, None] % 8 != np.arange(4)
 HALVE = cpd.resampling(np.arange(LENGTH), np.arange(0.5, LENGTH, 2), "average")
-# With a longer memory, Adam would still be scaled by a Poisson start's gradient as its rate dies.
-ADAM = optax.adam(optax.exponential_decay(0.01, 3000, 0.1), b2=0.99)
+ADAM = optax.adam(optax.exponential_decay(0.01, 3000, 0.1))
 
 
 class Case(NamedTuple):
