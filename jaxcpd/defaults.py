@@ -36,6 +36,39 @@ SPARSE_ITERATIONS = 6
 ZERO_COUNT_WEIGHT = 0.1
 """The least curvature of a count, as a share of a typical one's. With less, steps overshoot."""
 
+SMALL_MASKED, MIDDLING_MASKED, FAR_FROM_MODEL = 2**15, 2**18, 0.3
+"""Data with gaps or a loss is fitted as it is up to the first size, where that is quicker. It is up
+to the second if its noise exceeds this share, since close optima then fill gaps differently."""
+MOSTLY_MISSING = 0.12
+"""With less than this share observed, surrogates take many passes, and sparse sweeps are cheap."""
+
+# Surrogates
+
+CROSS_ENTRIES, CROSS_SURPLUS, CROSS_LENGTH = 2**13, 20, 3
+"""The sub-tensor for a first model has so many observed entries, so many for each parameter, and
+sides so many times the rank. With less, Python's overhead is most of a sweep."""
+EXTENSION_STEPS = 4
+"""Reweighted regressions that extend a factor among outliers. Each leaves a third of the error."""
+EVEN_ROWS = 0.03
+"""Rows whose weights are this close count alike, which saves a solve for each of them."""
+FAINT_ROW = 0.01
+"""A start ignores rows with under this share of the mean weight, since they are mostly noise."""
+SURROGATE_BIAS = 0.25
+"""Surrogates favour their first model, so a start this share of the loss behind may yet win."""
+MISLED = 1e-3
+"""A start that sheds this share in refinement, and finds no optimum, may owe that to surrogates."""
+SLOW_ROUND, BRISKEST_ROUND = 0.15, 0.005
+"""A round is slow if it gains over the first share of the last one's gain; a scatter band gives
+0.05. The next is expected to keep that pace, but not a better one than the second."""
+FINEST_SURROGATE = 1e-10
+"""`FINEST_PASS` for rounds with surrogates, whose passes cost more and gain less."""
+ROUND_DAMPING, MOST_DAMPING = 3, 81
+"""A step that raised the loss is cut by this much. After four cuts, the curvature is no guide."""
+SURROGATE_ROUNDS = 40
+"""Rounds that take about as long as compiling a fit of the full data and running it."""
+WORTH_HOLDING = 2**24
+"""The most entries that refinement holds with their weights, in 0.8 GB."""
+
 # Compression
 
 SPARE = 4
@@ -72,8 +105,14 @@ OUTLIER = 3
 """Deviations beyond which an error is an outlier; 0.3% of Gaussian ones are."""
 LARGE_QUANTILE = 0.9
 """Under a resistant loss, starts see entries cut to `OUTLIER` times this quantile of sizes."""
+HARD_CLIPS = 0.9, 0.7
+"""Harder clips for further trimmed fits. With 4% spikes, each cuts failures to a tenth."""
 TRIMMING_ROUNDS = 3
 """Refits without the outliers of the last. The set of them has settled by then."""
+HUBER = 1.345
+"""Huber's threshold, in deviations. It is 95% as efficient as least squares on Gaussian noise."""
+REWEIGHTINGS = 8
+"""The most reweighted fits from a trimmed one to Huber's. A clipped peak needs two or three."""
 
 # Fits of one data set alone
 
@@ -98,6 +137,8 @@ ALS_STEPS = 400
 """Sweeps after which ALS is crawling, and Gauss-Newton takes over."""
 NEWTON_STEPS, NEWTON_WORK = (25, 500), 3e9
 """The fewest and most steps that it then gets; fewer where steps times work would exceed this."""
+BEFORE_REFINEMENT = 1e-9
+"""Starts end once a step gains this share of the loss that the cores leave to refinement."""
 HANDED_ON = 3
 """How many unfinished starts go on with the next solver, whose steps are dearer."""
 HORIZON = 10
@@ -156,6 +197,8 @@ PROGRAMS = 96
 
 GRAM_SHIFT = 1000
 """Rounding errors added to a Gram matrix's diagonal, to outweigh those of forming it."""
+ROWS_AT_ONCE, RANK_AT_ONCE = 200, 16
+"""From so many rows, and up to this rank, NumPy solves them all faster than LAPACK."""
 EXACT_FIT = 1e-27
 """The share of the data's squared norm that double precision cannot tell from an exact fit."""
 STATIONARY, STALL_MARGIN = 1e-6, 1000
@@ -198,6 +241,9 @@ BRISK = 0.02
 """Tilting goes on while each pass leaves no more than this share of the gain for the next."""
 SLIGHT_TILT = 0.01
 """The sum of squared angles up to which a Gauss-Newton step on the subspaces is trusted."""
+NOISE_ROUND, NOISE_STEP = 0.01, 0.02
+"""Rounds on a component of noise end once they gain this share of what noise could give it, and the
+solves within them once a step gains the second share of the round's promise."""
 RIVALS = 3
 """The most optima behind the best that are refined too. Each takes passes."""
 PROSPECT = 10

@@ -94,6 +94,36 @@ def loss_of(models, data, sigma):
     )
 
 
+def weighted_sweep(models, data, sigma):
+    """The loss of exactly coupled real models, before and after one sweep of weighted ALS."""
+    factors, terms = {}, []
+    for name, own in data.items():
+        weights, columns = models[name]
+        factors.update({mode: np.nan_to_num(f) for mode, f in zip(own.modes, columns)})
+        precisions = ~np.isnan(own.values) / np.asarray(sigma[name]) ** 2
+        terms.append((own.modes, np.array(weights), np.nan_to_num(own.values), precisions))
+
+    def loss():
+        return sum(
+            (p * (x - dense(w, [factors[m] for m in ms])) ** 2).sum() for ms, w, x, p in terms
+        )
+
+    before = loss()
+    for mode, factor in factors.items():
+        grams = target = 0
+        for modes, design, values, precisions in (term for term in terms if mode in term[0]):
+            for other in (m for m in modes if m != mode):
+                design = (design[..., None, :] * factors[other]).reshape(-1, factor.shape[1])
+            x, p = (
+                np.moveaxis(a, modes.index(mode), 0).reshape(len(factor), -1)
+                for a in (values, precisions)
+            )
+            grams = grams + np.tensordot(p, design[:, :, None] * design[:, None], 1)
+            target = target + (p * x) @ design
+        factors[mode] = (np.linalg.pinv(grams) @ target[..., None])[..., 0]
+    return before, loss()
+
+
 def assert_same_factors(a, b, atol=1e-6):
     for name in a:
         for x, y in zip(a[name].factors, b[name].factors):

@@ -54,8 +54,8 @@ class Factored(Form):
         return Approximation(expand(cores), None, bases)
 
     @classmethod
-    def of(cls, name, values, loss, rank):
-        if not hasattr(values, "factors"):
+    def of(cls, source):
+        if not hasattr(values := source.values, "factors"):
             return None
         scale = gram(values.factors).sum() ** 0.5
         return cls(scale, [values.factors[0] / scale, *values.factors[1:]])

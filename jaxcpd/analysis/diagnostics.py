@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from jaxcpd import defaults
 from jaxcpd.analysis import residuals
 from jaxcpd.analysis.as_fitted import as_fitted
 from jaxcpd.data.checks import known
 from jaxcpd.data.dataset import Data, all_modes
+from jaxcpd.data.levels import Levels
 from jaxcpd.results.record import Record
 
 
@@ -19,14 +21,16 @@ def core_consistency(result: Record, data: Any) -> dict[str, float]:
     """
     sets = as_fitted(result, data)
     return {
-        name: residuals.core_consistency(own.values, result[name], outlier_limit(result, name, own))
+        name: residuals.core_consistency(
+            own.values, result[name], outlier_limit(own) * result.sigma[name]
+        )
         for name, own in sets.items()
     }
 
 
-def outlier_limit(result: Record, name: str, data: Data) -> float:
-    """The size at which a residual stops counting: 3 sigma under a loss that resists outliers."""
-    return 3 * result.sigma[name] if data.loss is not None and data.loss.resistant else np.inf
+def outlier_limit(data: Data) -> float:
+    """The sigmas at which a residual stops counting, under a loss that resists outliers."""
+    return defaults.OUTLIER if data.loss is not None and data.loss.resistant else np.inf
 
 
 def residuals_by_index(result: Record, data: Any, mode: str) -> dict[str, np.ndarray]:
@@ -34,8 +38,8 @@ def residuals_by_index(result: Record, data: Any, mode: str) -> dict[str, np.nda
     known([mode], all_modes(own.modes for own in sets.values()), "residuals", "mode")
     for name, own in sets.items():
         if mode in own.modes:
-            squares, counts = residuals.profile(own.values, result[name], own.modes.index(mode))
-            found[name] = (
-                np.sqrt(squares / np.where(counts > 0, counts, np.nan)) / result.sigma[name]
-            )
+            axis, levels = own.modes.index(mode), Levels.of(name, own.values, own.sigma)
+            squares, counts = residuals.profile(own.values, result[name], axis, levels)
+            sigma = result.sigma[name] if levels is None else levels.typical
+            found[name] = np.sqrt(squares / np.where(counts > 0, counts, np.nan)) / sigma
     return found

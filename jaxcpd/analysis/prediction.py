@@ -9,8 +9,9 @@ from jaxcpd.analysis.scores import Evidence, scores
 from jaxcpd.couplings.columns import count
 from jaxcpd.data.align import align
 from jaxcpd.data.checks import known
+from jaxcpd.data.levels import Levels
 from jaxcpd.data.stored import in_memory
-from jaxcpd.linalg.arrays import double
+from jaxcpd.linalg.arrays import Scalar, double
 from jaxcpd.linalg.cp import CP, absorb, expand
 from jaxcpd.results.record import Record
 
@@ -50,7 +51,11 @@ def transform(result: Record, data: Any, mode: str | None) -> np.ndarray:
         values = np.asarray(in_memory(own.values), double(own.values.dtype))
         if np.isinf(values).any():
             raise ValueError(f"Data set {name!r} has an infinite entry.")
-        precision = result.weight[name] / result.sigma[name] ** 2
+        precision: Scalar = result.weight[name] / result.sigma[name] ** 2
+        if levels := Levels.of(name, values, own.sigma):
+            precision = result.weight[name] * levels._replace(typical=1.0).weights(
+                ~np.isnan(values)
+            )
         evidence.append(
             Evidence(values, result[name], own.modes.index(mode), columns[name], precision)
         )

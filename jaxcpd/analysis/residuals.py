@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxcpd.data.blocks import reduce_blocks
 from jaxcpd.data.entries import Entries
+from jaxcpd.data.levels import Levels
 from jaxcpd.data.stored import Index, Values
 from jaxcpd.linalg.arrays import Array, namespace, squared
 from jaxcpd.linalg.cp import CP, absorb, expand
@@ -22,13 +23,15 @@ class Profile(NamedTuple):
     counts: np.ndarray
 
 
-def profile(values: Values, model: CP, axis: int) -> Profile:
-    if isinstance(values, Entries):
+def profile(values: Values, model: CP, axis: int, levels: Levels | None = None) -> Profile:
+    """With `levels`, the residuals are those that an entry of the typical sigma would have."""
+    if isinstance(values, Entries) and levels is None:
         return _sparse_profile(values, model, axis)
     others = tuple(k for k in range(len(model.factors)) if k != axis)
 
     def kernel(block: Array, index: Index) -> list[Array]:
         errors, xp = squared(_residual(block, index, absorb(model))), namespace(block)
+        errors = errors if levels is None else errors * levels.weights(~xp.isnan(block), index)
         return [
             xp.nansum(errors, others, keepdims=True),
             (~xp.isnan(errors)).sum(others, keepdims=True),

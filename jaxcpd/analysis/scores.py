@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcpd.couplings.columns import spread, spread_gram
-from jaxcpd.linalg.arrays import Scalar
+from jaxcpd.linalg.arrays import Scalar, only
 from jaxcpd.linalg.cp import CP, absorb
 from jaxcpd.linalg.products import mttkrp, row_grams
 
@@ -18,7 +18,8 @@ class Evidence(NamedTuple):
     model: CP
     axis: int
     columns: Sequence[int]
-    precision: float
+    precision: Scalar
+    """The weight of its entries, or of each."""
 
 
 def scores(evidence: Sequence[Evidence], size: int, nonnegative: bool) -> np.ndarray:
@@ -31,9 +32,9 @@ def scores(evidence: Sequence[Evidence], size: int, nonnegative: bool) -> np.nda
             known = ~np.isnan(factors[k]).any(axis=1)
             mask = mask & np.expand_dims(known, [m for m in range(values.ndim) if m != k])
         factors = [np.nan_to_num(factor) for factor in factors]
-        grams += precision * spread_gram(row_grams(1.0 * mask, factors, axis), columns, size)
-        target = mttkrp(np.where(mask, values, 0), [factor.conj() for factor in factors], axis)
-        targets += precision * spread(target, columns, size)
+        grams += spread_gram(row_grams(precision * mask, factors, axis), columns, size)
+        target = mttkrp(precision * only(values, mask), [f.conj() for f in factors], axis)
+        targets += spread(target, columns, size)
     return _solved(np.asarray(grams), np.asarray(targets), nonnegative)
 
 

@@ -11,6 +11,7 @@ from jaxcpd.analysis.as_fitted import as_fitted
 from jaxcpd.data.checks import known, listed
 from jaxcpd.data.dataset import Data
 from jaxcpd.data.gather import gather
+from jaxcpd.data.levels import Levels
 from jaxcpd.data.stored import in_memory
 from jaxcpd.linalg.cp import CP, normalise, parameters
 from jaxcpd.results.record import Record
@@ -25,10 +26,10 @@ def standard_errors(result: Record, data: Any) -> dict[str, CP]:
     precisions = {name: result.weight[name] / result.sigma[name] ** 2 for name in result}
     noise, masks, loss = {}, {}, 0.0
     for name, own in sets.items():
-        squares, counts = residuals.profile(own.values, result[name], 0)
-        masks[name] = (
-            _mask(own) if counts.sum() < math.prod(own.values.shape) * (1 - 1e-15) else None
-        )
+        levels = Levels.of(name, own.values, own.sigma)
+        squares, counts = residuals.profile(own.values, result[name], 0, levels)
+        complete = levels is None and counts.sum() >= math.prod(own.values.shape) * (1 - 1e-15)
+        masks[name] = None if complete else _weights(own, levels)
         noise[name] = _noise(result, name, float(squares.sum()), int(counts.sum()))
         loss += precisions[name] * squares.sum()
     if abs(loss - result.loss) > 1e-3 * result.loss + 1e-6 * sum(
@@ -58,8 +59,12 @@ def _noise(result: Record, name: str, squares: float, entries: int) -> float:
     )
 
 
-def _mask(data: Data) -> np.ndarray:
-    return ~np.isnan(np.asarray(in_memory(data.values)))
+def _weights(data: Data, levels: Levels | None) -> np.ndarray | None:
+    """Each entry's weight, or whether it is observed; `None` if all count alike."""
+    seen = ~np.isnan(np.asarray(in_memory(data.values)))
+    if levels is not None:
+        return np.asarray(levels.weights(seen))
+    return None if seen.all() else seen
 
 
 def cramer_rao(data: Any, models: Mapping[str, CP]) -> dict[str, CP]:
@@ -89,8 +94,13 @@ def cramer_rao(data: Any, models: Mapping[str, CP]) -> dict[str, CP]:
         units[name] = CP(weights, factors)
     modes = {name: own.modes for name, own in sets.items()}
     columns = {m: {n: range(f.shape[1]) for n in sets if m in modes[n]} for m, f in first.items()}
-    masks = {name: None if (mask := _mask(own)).all() else mask for name, own in sets.items()}
-    noise = {name: float(own.sigma or 0) for name, own in sets.items()}
+    masks, noise = {}, {}
+    for name, own in sets.items():
+        levels = Levels.of(name, own.values, own.sigma)
+        masks[name], noise[name] = (
+            _weights(own, levels),
+            float(levels.typical if levels else own.sigma),
+        )
     return errors.standard_errors(
         units, modes, columns, masks, {n: s**-2 for n, s in noise.items()}, noise
     )

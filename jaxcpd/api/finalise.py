@@ -1,12 +1,12 @@
 """From the winning start to a `Result`."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.api.result import Result
-from jaxcpd.compression.refine import full_loss
+from jaxcpd.compression.full_loss import FullLoss
 from jaxcpd.constraints.nonnegative import NonNegative
 from jaxcpd.linalg.arrays import Tree, on_host
 from jaxcpd.multistart.plan import Outcome
@@ -21,11 +21,18 @@ from jaxcpd.results.start_table import StartTable
 from jaxcpd.solvers.driver import Code
 
 
-def finalise(problem: Problem, best: Outcome, starts: Outcome, settings: dict[str, Any]) -> Result:
+class Found(NamedTuple):
+    """A problem with its final sigmas, every start, the best after refinement, and its loss."""
+
+    problem: Problem
+    every: Outcome
+    best: Outcome
+    loss: FullLoss
+
+
+def finalise(found: Found, settings: dict[str, Any]) -> Result:
+    problem, starts, best, (loss, errors) = found
     objective, (params, _, _, code), executor = best.objective, best.leader, problem.executor
-    loss, errors = full_loss(
-        objective, problem.whole() if problem.forms else None, params, executor
-    )
     unseen = find_unseen(objective)
     params = _without(objective, params, unseen)
     solution = _marked(

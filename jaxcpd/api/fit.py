@@ -83,8 +83,8 @@ def fit(
         with search.threads(problem):
             small = search.compress(problem)
             every = search.multistart(small)
-            small, every, best = search.refine(small, every)
-            result = finalise(small, best, every, search.settings(every, best))
+            found = search.refine(small, every)
+            result = finalise(found, search.settings(found))
     for note in result.notes:
         warnings.warn(note, FitWarning, stacklevel=2)
     return result

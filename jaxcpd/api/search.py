@@ -8,14 +8,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcpd import defaults
+from jaxcpd.api.finalise import Found
 from jaxcpd.api.init import given_models, given_params
 from jaxcpd.api.result import Result
+from jaxcpd.compression.full_loss import full_loss
 from jaxcpd.compression.joint import Joint
-from jaxcpd.compression.refine import Cores, refine_best
+from jaxcpd.compression.refine import refine_best
+from jaxcpd.compression.rounds import Cores
+from jaxcpd.compression.surrogates import (
+    can_hold,
+    first_states,
+    states_at,
+    streamed,
+    with_surrogates,
+    with_true_losses,
+)
 from jaxcpd.data.checks import fits_in_memory, whole
 from jaxcpd.data.threads import worker_threads
-from jaxcpd.linalg.arrays import double
-from jaxcpd.linalg.cp import CP, absorb
+from jaxcpd.linalg.arrays import Tree, double
+from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.node import changed
 from jaxcpd.multistart.algebraic import AlgebraicStarts
 from jaxcpd.multistart.plan import Outcome, Plan, choose, multistart
@@ -24,6 +35,7 @@ from jaxcpd.objective.objective import Models, Objective
 from jaxcpd.problem.noise import revised_sigma
 from jaxcpd.problem.problem import Problem
 from jaxcpd.solvers.base import Solver
+from jaxcpd.solvers.driver import Code
 
 
 class Search(NamedTuple):
@@ -50,48 +62,59 @@ class Search(NamedTuple):
 
     def threads(self, problem: Problem) -> contextlib.AbstractContextManager[None]:
         """Data that stays whole keeps BLAS's threads, for the large products of its starts."""
-        forms = (problem.forms or {}).values()
-        stays = self.compression is None or any(form.needs_full_factors for form in forms)
-        return worker_threads(0 if stays else sum(math.prod(form.shape) for form in forms))
+        forms, small = problem.forms or {}, streamed(problem.objective) if self._refines else {}
+        stays = any(form.needs_full_factors and n not in small for n, form in forms.items())
+        entries = sum(math.prod(form.shape) for form in forms.values())
+        return worker_threads(0 if stays or self.compression is None else entries)
 
     def compress(self, problem: Problem) -> Problem:
         """The bases span a given start too, so that it loses nothing."""
-        self._plan(problem)  # Whatever is refused, is refused before the passes.
+        self._plan(problem.objective, problem)  # Whatever is refused, is refused before the passes.
+        problem = problem if self._refines else problem.in_memory()
         if self.compression is None:
             return changed(problem, objective=problem.whole(), compressed=False)
-        around = self._given(problem) if self.compression.refine else None
+        around = self._given(problem) if self._refines else None
         if problem.compressed and self.compression.size is None and around is None:
             return problem
         return problem.compress(self.compression.size, around=around)
 
     def multistart(self, problem: Problem) -> Outcome:
-        objective, dtype, plan = problem.objective, double(problem.dtype), self._plan(problem)
-        models = self._given(problem)
+        dtype, models = double(problem.dtype), self._given(problem)
+        given = models and given_params(problem.objective, models, self.init, dtype)
+        objective = _for_starts(problem.objective, given if (self.starts or 1) == 1 else None)
+        plan = self._plan(objective, problem)
         affordable = int(np.clip(defaults.STARTS_WORK // objective.work, *defaults.STARTS))
         count = self.starts or (1 if models else affordable)
         _check_memory(objective, count)
         algebraic = AlgebraicStarts(objective, dtype, problem.executor) if plan.prunes else None
-        given = models and given_params(objective, models, self.init, dtype)
         points = Seeded(objective, dtype, self.seed, count, algebraic, given)
-        return _finite(multistart(objective, points, plan))
+        return _finite(with_true_losses(problem.objective, multistart(objective, points, plan)))
 
-    def refine(self, problem: Problem, every: Outcome) -> tuple[Problem, Outcome, Outcome]:
+    def refine(self, problem: Problem, every: Outcome) -> Found:
         """The best optimum of the full data.
 
-        If that shows a sigma to be far too high, all starts go on under a better one, once. So the
-        problem and the starts are returned too.
+        If surrogates have plainly misled the starts, new ones run on the data itself. If a sigma
+        turns out far too high, all starts go on under a better one, once.
         """
-        best = self._refined(problem, every)
-        if revised := _revised_sigmas(problem, best):
-            problem, earlier = problem.replace(sigma=revised), every.starts
-            points = Given([start.params for start in earlier])
-            every = _finite(multistart(problem.objective, points, self._plan(problem)))
-            starts = [b._replace(steps=a.steps + b.steps) for a, b in zip(earlier, every.starts)]
-            every = every._replace(starts=starts)
-            best = self._refined(problem, every)
-        return problem, every, best
+        found = self._refined(problem, every)
+        if _misled(found):
+            again = self._refined(held := problem.in_memory(), self.multistart(held))
+            found = min(found, again, key=lambda own: own.loss.loss)
+            problem, every = found.problem, found.every
+        if not (revised := _revised_sigmas(found)):
+            return found
+        problem, earlier = problem.replace(sigma=revised), every.starts
+        objective = _for_starts(
+            problem.objective, earlier[np.argmin([s.loss for s in earlier])].params
+        )
+        points = Given([start.params for start in earlier])
+        every = multistart(objective, points, self._plan(objective, problem))
+        starts = [b._replace(steps=a.steps + b.steps) for a, b in zip(earlier, every.starts)]
+        every = with_true_losses(problem.objective, every._replace(starts=starts))
+        return self._refined(problem, _finite(every))
 
-    def settings(self, every: Outcome, best: Outcome) -> dict[str, Any]:
+    def settings(self, found: Found) -> dict[str, Any]:
+        every, best = found.every, found.best
         solvers = every.plan.done + every.plan.solvers
         used = solvers[: 1 + len(solvers) - len(best.plan.solvers)]
         return {
@@ -101,35 +124,53 @@ class Search(NamedTuple):
             "seed": self.seed,
         }
 
-    def _plan(self, problem: Problem) -> Plan:
-        objective, executor = problem.objective, problem.executor
+    @property
+    def _refines(self) -> bool:
+        return self.compression is not None and self.compression.refine
+
+    def _plan(self, objective: Objective, problem: Problem) -> Plan:
+        executor = problem.executor
         init = self.init if isinstance(self.init, str) else None
         options = {"compression": self.compression, "starts": self.starts, "seed": self.seed}
         solver = executor.solver_for(objective, self.solver, options | {"init": init})
-        return Plan(choose(objective, solver), executor, prunes=init != "random")
+        plan = Plan(choose(objective, solver), executor, prunes=init != "random")
+        if self.solver is not None or not self._refines:
+            return plan
+        return plan._replace(
+            negligible=defaults.BEFORE_REFINEMENT * max(float(objective.offset), 0)
+        )
 
     def _given(self, problem: Problem) -> Models | None:
         return None if isinstance(self.init, str) else given_models(problem, self.init)
 
-    def _refined(self, problem: Problem, every: Outcome) -> Outcome:
-        if self.compression is None or not self.compression.refine:
-            return every
-        cores = Cores(problem.objective, problem.projections, problem.whole())
-        return _finite(refine_best(cores, every))
+    def _refined(self, problem: Problem, every: Outcome) -> Found:
+        best, whole = every, problem.whole() if problem.forms or self._refines else None
+        if self._refines and whole is not None:
+            best = _finite(refine_best(Cores(problem.objective, problem.projections, whole), every))
+        loss = full_loss(best.objective, whole, best.leader.params, problem.executor)
+        return Found(problem, every, best, loss)
 
 
-def _revised_sigmas(problem: Problem, best: Outcome) -> dict[str, float]:
-    if not problem.rough_sigmas:
-        return {}
-    objective, models = best.objective, best.objective.local(best.leader.params)
-    errors = problem.executor.total(
-        {
-            n: objective.term(n).form.squared_error(absorb(models[n])) * problem.executor.holds(n)
-            for n in problem.rough_sigmas
-        }
-    )
-    terms = map(objective.term, errors)
-    revised = {t.name: revised_sigma(t, objective.rank(t), float(errors[t.name])) for t in terms}
+def _for_starts(objective: Objective, params: Tree) -> Objective:
+    """With surrogates: about some parameters, which then lose nothing, or about first models."""
+    if params is None:
+        return with_surrogates(objective, first_states(objective), small=True)
+    states = states_at(objective, params, {})
+    finite = all(state.is_finite for state in states.values())
+    return with_surrogates(objective, states) if finite else _for_starts(objective, None)
+
+
+def _misled(found: Found) -> bool:
+    before, (_, after, _, code) = found.every.leader.loss, found.best.leader
+    far = before - after > defaults.MISLED * abs(after)
+    held = can_hold(found.problem.objective, defaults.WORTH_HOLDING)
+    return far and code != Code.CONVERGED and held
+
+
+def _revised_sigmas(found: Found) -> dict[str, float]:
+    objective, errors = found.problem.objective, found.loss.errors
+    terms = map(objective.term, found.problem.rough_sigmas)
+    revised = {t.name: revised_sigma(t, objective.rank(t), errors[t.name]) for t in terms}
     return {name: sigma for name, sigma in revised.items() if sigma is not None}
 
 
@@ -159,12 +200,15 @@ def _finite(outcome: Outcome) -> Outcome:
 
 
 def _described(objective: Objective, compression: Joint | None) -> str:
+    shapes = {term.name: term.form.stored_shape for term in objective.terms}
+    for name, form in streamed(objective).items():
+        size = objective.rank(objective.term(name)) + defaults.SPARE
+        shapes[name] = tuple(min(length, size) for length in form.shape)
     whole_data = all(
-        t.form.stored_shape
-        == tuple(objective.mode(m).layout.member(t.name).length for m in t.modes)
+        shapes[t.name] == tuple(objective.mode(m).layout.member(t.name).length for m in t.modes)
         for t in objective.terms
     )
     if compression is None or whole_data:
         return "on the full data"
-    shapes = dict.fromkeys("x".join(map(str, t.form.stored_shape)) for t in objective.terms)
-    return f"on cores of {', '.join(shapes)}, {'then' if compression.refine else 'not'} refined"
+    sizes = dict.fromkeys("x".join(map(str, shape)) for shape in shapes.values())
+    return f"on cores of {', '.join(sizes)}, {'then' if compression.refine else 'not'} refined"

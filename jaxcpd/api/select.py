@@ -102,7 +102,8 @@ def select_rank(data: Any, ranks: Iterable[int], **options: Any) -> RankStudy:
     if spans_processes(options.get("mesh")):
         raise ValueError("select_rank runs in one process. Across several, fit each rank.")
     problem = Problem(sets, ranks[-1], **model)
-    sets = {t.name: changed(sets[t.name], sigma=float(t.sigma)) for t in problem.objective.terms}
+    for term in (term for term in problem.objective.terms if sets[term.name].sigma is None):
+        sets[term.name] = changed(sets[term.name], sigma=float(term.sigma))
     if options.get("solver") is None and ALS().objection(problem.objective) is None:
         options["solver"] = ALS(tol=defaults.STUDY_TOL, max_steps=defaults.STUDY_STEPS)
     if options.get("compression", Joint()) is not None:
@@ -133,13 +134,13 @@ def _held_out(result: Result, data: Mapping[str, Data], options: dict[str, Any])
     for name, own in as_fitted(result, data).items():
         values = np.array(in_memory(own.values), double(own.values.dtype))
         where = (rng.random(values.shape) < defaults.HELD_OUT) & ~np.isnan(values)
-        hidden[name], values[where] = (where, values[where]), np.nan
+        hidden[name] = where, values[where], np.broadcast_to(own.sigma, where.shape)[where]
+        values[where] = np.nan
         kept[name] = changed(own, values=values)
     refit = quiet_fit(kept, result.components, **(options | {"init": dict(result), "starts": 1}))
     errors = [
-        np.minimum(np.abs(refit.reconstruct(n)[at] - x), outlier_limit(result, n, kept[n]))
-        / result.sigma[n]
-        for n, (at, x) in hidden.items()
+        np.minimum(np.abs(refit.reconstruct(n)[at] - x) / sigmas, outlier_limit(kept[n]))
+        for n, (at, x, sigmas) in hidden.items()
     ]
     return np.nan_to_num(np.concatenate(errors) ** 2)
 

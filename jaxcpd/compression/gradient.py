@@ -1,5 +1,6 @@
 """Bases that follow the full data's gradient, for refinement."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -80,31 +81,43 @@ class Gradient:
             bases.update(dict.fromkeys(group.slots, basis))
         return bases
 
-    def widened(self, earlier: Mapping[str, CP] | None) -> dict[Slot, np.ndarray | None]:
+    def widened(
+        self, earlier: Mapping[str, CP] | None, narrow: bool = False
+    ) -> dict[Slot, np.ndarray | None]:
         """Bases that span the models, the gradient, and most of the move from `earlier` models.
 
-        The move plays the part that the last direction plays in conjugate gradients. The sizes
-        depend on ranks alone.
+        The move plays the part that the last direction plays in conjugate gradients. `narrow` bases
+        take only the leading directions of both. The sizes depend on ranks alone.
         """
         bases: dict[Slot, np.ndarray | None] = {}
         for group in self._present:
-            size = sum(2 * pool.rank + min(pool.rank, defaults.SPARE) for pool in group.pools)
-            basis = None
+            extras = [_extras(pool.rank, narrow) for pool in group.pools]
+            size, basis = sum(pool.rank + sum(own) for pool, own in zip(group.pools, extras)), None
             if size < group.length and not group.needed:
                 basis = nothing((group.length, size))
             elif size < group.length:
-                columns = (c for pool in group.pools for c in self._columns(pool, earlier))
-                basis = group.executor.agreed(orthonormal(*columns))
+                columns = map(self._columns, group.pools, extras, itertools.repeat(earlier))
+                basis = group.executor.agreed(orthonormal(*itertools.chain(*columns)))
             bases.update(dict.fromkeys(group.slots, basis))
         return bases
 
-    def _columns(self, pool: Pool, earlier: Mapping[str, CP] | None) -> list[np.ndarray]:
+    def _columns(
+        self, pool: Pool, extras: tuple[int, int], earlier: Mapping[str, CP] | None
+    ) -> list[np.ndarray]:
         span, pull, curvature = self._slopes[pool]
-        gradient, spare = whitened(pull, curvature), min(pool.rank, defaults.SPARE)
+        gradient, (slopes, moves) = whitened(pull, curvature), extras
+        if slopes < pool.rank:
+            gradient = leading([outside(span, gradient)], slopes)[0]
         if earlier is None:
-            return [span, gradient, probe(len(span), spare)]
+            return [span, gradient, probe(len(span), moves)]
         move = outside(orthonormal(span, gradient), pool.span(earlier))
-        return [span, gradient, leading([move], spare)[0]]
+        return [span, gradient, leading([move], moves)[0]]
+
+
+def _extras(rank: int, narrow: bool) -> tuple[int, int]:
+    """How many directions a basis takes from the gradient, and how many from the move."""
+    few = min(rank, defaults.SPARE // 2)
+    return (few, few) if narrow else (rank, min(rank, defaults.SPARE))
 
 
 def _slope(

@@ -1,51 +1,22 @@
 """The outer loop: from optima of the cores to an optimum of the full data."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
-
 import numpy as np
 
 from jaxcpd import defaults
-from jaxcpd.compression.cores import groups, in_bases
-from jaxcpd.compression.gradient import Gradient
-from jaxcpd.compression.joint import Slot
-from jaxcpd.forms.projection import Projection
-from jaxcpd.linalg.arrays import Array, Tree, on_host
-from jaxcpd.linalg.cp import absorb
+from jaxcpd.compression.full_loss import full_loss
+from jaxcpd.compression.prospect import Prospect
+from jaxcpd.compression.rounds import Cores, Point, Round
+from jaxcpd.compression.spare import Spare
+from jaxcpd.compression.surrogates import can_hold, in_memory, streamed
+from jaxcpd.data.checks import physical_memory
 from jaxcpd.linalg.matching import match_score
 from jaxcpd.linalg.node import changed
-from jaxcpd.linalg.programs import compiled
 from jaxcpd.multistart.batches import Start
 from jaxcpd.multistart.executor import Executor
 from jaxcpd.multistart.plan import Outcome, Plan, multistart
 from jaxcpd.multistart.starts import Given
-from jaxcpd.objective.objective import Models, Objective
-from jaxcpd.objective.term import Term
+from jaxcpd.objective.objective import Objective
 from jaxcpd.solvers.driver import Code
-
-
-class Cores(NamedTuple):
-    """An objective in some bases, what the pass that made it saw, and the full data's objective."""
-
-    objective: Objective
-    projections: Mapping[str, Projection]
-    whole: Objective
-
-    @classmethod
-    def of(
-        cls, whole: Objective, bases: Mapping[Slot, Array | None], executor: Executor
-    ) -> "Cores":
-        return cls(*in_bases(whole, bases, executor), whole)
-
-    @property
-    def lossless(self) -> bool:
-        return all(basis is None for own in self.projections.values() for basis in own.bases)
-
-    def gradient(self, models: Models, executor: Executor) -> Gradient:
-        whole = self.whole
-        return Gradient(
-            groups(whole, executor), self.projections, whole.precisions, models, executor
-        )
 
 
 def refine_best(cores: Cores, outcome: Outcome) -> Outcome:
@@ -57,7 +28,10 @@ def refine_best(cores: Cores, outcome: Outcome) -> Outcome:
     if best.leader.code != Code.CONVERGED:
         return best
     # No start is expected to gain far more from the full data than the leader did.
-    reach = first.loss + defaults.PROSPECT * max(first.loss - best.leader.loss, 0)
+    spare = Spare.of(best.objective, cores.whole, best.leader, plan.executor)
+    gain = first.loss - best.leader.loss - spare.gain
+    reach = first.loss + defaults.PROSPECT * max(gain, 0)
+    reach += defaults.SURROGATE_BIAS * abs(first.loss) * bool(streamed(cores.whole))
     for rival in sorted(outcome.starts, key=lambda start: start.loss):
         if len(refined) > defaults.RIVALS or not rival.loss < reach:
             break
@@ -78,47 +52,63 @@ def _refined(cores: Cores, start: Start, plan: Plan, to_beat: float, like: int) 
     never raises the loss. Small data needs no bases at all.
     """
     executor, whole, solver = plan.executor, cores.whole, plan.solvers[-1]
-    earlier, models, steps = None, cores.objective.lifted(start.params), 0
+    last = Round(cores, cores.objective, start.params)
+    point = Point.of(cores.objective, start.params)
     small = whole.work <= defaults.UNCOMPRESSED_WORK and executor.on_numpy(whole, solver, 1)
     if small and to_beat == np.inf:
-        return _solved(Cores.of(whole, {}, executor), models, start, plan)
-    gradient, tilts = cores.gradient(models, executor), not any(m.full for m in whole.modes)
-    for _ in range(defaults.REFINEMENT_PASSES):
-        if start.loss - defaults.PROSPECT * gradient.gain > to_beat:
+        return _solved(last.followed(Cores.of(in_memory(whole), {}, executor), point), plan)
+    prospect = Prospect.of(last, start, solver.tol, executor)
+    earlier, steps, tilts = None, 0, not (small or any(mode.full for mode in whole.modes))
+    for done in range(defaults.REFINEMENT_PASSES):
+        cores, gradient = last.cores, prospect.gradient
+        if start.loss - defaults.PROSPECT * prospect.gain > to_beat:
             return Outcome(cores.objective, [start._replace(code=Code.LOST)], plan)
-        tilts = tilts and gradient.slight and not small
-        bases = {} if small else gradient.tilted() if tilts else gradient.widened(earlier)
-        cores = Cores.of(whole, bases, executor)
-        outcome = _solved(cores, models, start, plan, steps, like if tilts else 1)
+        tilts, narrow = tilts and gradient.slight, prospect.spare.few and done > 0
+        whole = in_memory(cores.whole) if _is_quicker_whole(last, done, plan) else cores.whole
+        if whole is not cores.whole or not last.states or gradient.gain > prospect.enough / 2:
+            bases = (
+                {} if small else gradient.tilted() if tilts else gradient.widened(earlier, narrow)
+            )
+            cores = Cores.of(whole, bases, executor)
+        last = last.followed(cores, point)
+        outcome = _solved(last, plan, prospect.negligible, steps, like if tilts else 1)
         steps += outcome.leader.steps * (len(plan.solvers) == 1)
         start, plan = outcome.leader, outcome.plan
-        if cores.lossless or start.code == Code.NON_FINITE:
+        if last.cores.lossless or start.code == Code.NON_FINITE:
             return outcome
         if start.code not in (Code.CONVERGED, Code.DEGENERATE):
             break
-        earlier, models = models, cores.objective.lifted(start.params)
-        promised, gradient = gradient.gain, cores.gradient(models, executor)
-        tilts = tilts and gradient.gain < defaults.BRISK * promised
-        converged = start.code == Code.CONVERGED
-        enough = max(solver.tol, defaults.FINEST_PASS) if converged else defaults.DEGENERATE_PASS
-        if gradient.gain <= enough * abs(start.loss) + whole.floor:
+        was_rough, prospect = prospect.rough, Prospect.of(last, start, solver.tol, executor)
+        if prospect.gain <= prospect.enough and not was_rough:
             return outcome
+        tilts = tilts and prospect.gradient.gain < defaults.BRISK * gradient.gain
+        earlier, (last, point) = point.models, last.ahead(start.params, start.loss)
     # A core's loss is only approximate for factors that have left its bases.
-    loss = full_loss(cores.objective, whole, start.params, executor)[0]
+    loss = full_loss(last.cores.objective, last.cores.whole, start.params, executor).loss
     code = Code.STALLED if start.code == Code.STALLED else Code.MAX_STEPS
-    return Outcome(cores.objective, [start._replace(loss=loss, code=code)], plan)
+    return Outcome(last.cores.objective, [start._replace(loss=loss, code=code)], plan)
 
 
 def _solved(
-    cores: Cores, models: Models, start: Start, plan: Plan, taken: int = 0, like: int = 1
+    last: Round, plan: Plan, negligible: float = 0, taken: int = 0, like: int = 1
 ) -> Outcome:
-    """Go on from some models on new cores. The last solver has `taken` some steps already."""
-    objective, (*firsts, last) = cores.objective, plan.solvers
-    params = on_host(objective.encode(objective.lowered(models), keep=start.params))
-    rest = plan._replace(solvers=(*firsts, changed(last, max_steps=max(last.max_steps - taken, 0))))
-    like = 1 if plan.executor.on_numpy(objective, rest.solvers[0], like) else like
-    outcome = multistart(objective, Given([params]), rest, "refining", like)
-    return outcome._replace(plan=plan._replace(solvers=plan.solvers[-len(outcome.plan.solvers) :]))
+    """Solve a round. The final solver has `taken` some steps already."""
+    objective, (*firsts, final) = last.objective, plan.solvers
+    solvers = *firsts, changed(final, max_steps=max(final.max_steps - taken, 0))
+    like = 1 if plan.executor.on_numpy(objective, solvers[0], like) else like
+    rest = plan._replace(solvers=solvers, negligible=0 if last.cores.lossless else negligible)
+    outcome = multistart(objective, Given([last.params]), rest, "refining", like)
+    plan = plan._replace(solvers=plan.solvers[-len(outcome.plan.solvers) :])
+    return Outcome(last.cores.objective, outcome.starts, plan)
+
+
+def _is_quicker_whole(last: Round, done: int, plan: Plan) -> bool:
+    """Whether to give up surrogates: soon if that compiles nothing, and last for large data."""
+    whole, pace = last.cores.whole, last.pace
+    if pace.damping >= defaults.MOST_DAMPING or done == defaults.REFINEMENT_PASSES // 2:
+        return can_hold(whole, physical_memory() / (2 * defaults.MASKED_BYTES))
+    soon = pace.slow and plan.executor.on_numpy(whole, plan.solvers[0], 1)
+    return (soon or done >= defaults.SURROGATE_ROUNDS) and can_hold(whole, defaults.WORTH_HOLDING)
 
 
 def _same(objective: Objective, a: Start, b: Start, executor: Executor) -> bool:
@@ -130,33 +120,3 @@ def _same(objective: Objective, a: Start, b: Start, executor: Executor) -> bool:
     first, second = objective.local(a.params), objective.local(b.params)
     scores = (match_score(first[name], second[name]) for name in filter(executor.holds, first))
     return not executor.total(any(score <= defaults.SAME_MATCH for score in scores))
-
-
-def full_loss(
-    objective: Objective, whole: Objective | None, params: Tree, executor: Executor
-) -> tuple[float, dict[str, float]]:
-    """The loss, and each data set's squared error over its squared norm, on the full data.
-
-    A core gives those exactly, unless factors stray from its bases or the error is so small that
-    the share lost in compression is mostly rounding. Then it takes a pass over the `whole` data.
-    """
-    local, lifted = on_host(objective.local(params)), on_host(objective.lifted(params))
-    costs = (mode.cost(params["modes"][mode.name]) for mode in objective.modes)
-    loss, errors = sum(costs) + objective.penalty(params), dict.fromkeys(local, 0.0)
-    for term in (term for term in objective.terms if executor.holds(term.name)):
-        model, form = local[term.name], (whole or objective).term(term.name).form
-        error = float(term.form.squared_error(absorb(model)))
-        strays = any(objective.mode(mode).full for mode in term.modes)
-        if (
-            form is not term.form
-            and form.compressible
-            and (strays or error < defaults.BLURRED_ERROR)
-        ):
-            error = float(form.squared_error(absorb(lifted[term.name])))
-        plain = term.precision * error + term.shrinkage(model)
-        if not term.form.is_quadratic:
-            plain = term.error(model) if term.closed_form else compiled(Term.error, term, model)
-        loss += float(plain)
-        errors[term.name] = error
-    loss, errors = executor.total((loss, errors))
-    return float(loss), {name: float(errors[name]) for name in local}

@@ -97,7 +97,7 @@ class Constraints(Node):
             else:
                 free[columns] = False
         if np.isfinite(lower[free]).any():
-            return quadratic.bounded_minimiser(factor, lower, free)
+            return quadratic.bounded_minimiser(factor, lower[None], None if free.all() else free)
         return quadratic.minimiser(factor, free) if free.any() else factor
 
     def binds(self, key: str) -> bool:

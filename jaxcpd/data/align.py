@@ -14,6 +14,7 @@ from jaxcpd.data.dataset import Data
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.stored import Index, Kept, Kernel, Values, in_memory, mapping_of
 from jaxcpd.linalg.arrays import Array
+from jaxcpd.linalg.node import changed
 
 Labels = Mapping[tuple[str, str], np.ndarray]
 """The labels of each (data set, mode) that has any."""
@@ -48,7 +49,7 @@ def align(
                     "none to be aligned by. Give it coordinates for that mode."
                 )
             for (name, axis), position in positions.items():
-                sets[name].values = placed(sets[name].values, axis, position, len(common))
+                sets[name] = moved(sets[name], axis, position, len(common))
         labels.update({(name, mode): common.copy() for name, _ in axes})
     return sets, labels
 
@@ -71,8 +72,8 @@ def _union(
                 "axes with Linear."
             )
     common = union(indexes.values())
-    moved = {k: positions(own, common) for k, own in indexes.items() if not own.equals(common)}
-    return common.to_numpy(), moved
+    places = {k: positions(own, common) for k, own in indexes.items() if not own.equals(common)}
+    return common.to_numpy(), places
 
 
 def union(labels: Iterable[Any]) -> Any:
@@ -92,6 +93,14 @@ def _index(labels: Any) -> Any:
     import pandas as pd  # Loaded by xarray, the only source of labels.
 
     return pd.Index(labels, tupleize_cols=False)
+
+
+def moved(data: Data, axis: int, position: np.ndarray, length: int) -> Data:
+    """A data set with its values `placed`, and any sigmas that differ along the axis."""
+    sigma: Any = data.sigma
+    if np.ndim(sigma) and sigma.shape[axis] > 1:
+        sigma = placed(np.array(sigma), axis, position, length)
+    return changed(data, values=placed(data.values, axis, position, length), sigma=sigma)
 
 
 def placed(values: Values, axis: int, position: np.ndarray, length: int) -> Values:
@@ -125,10 +134,10 @@ class Reordered:
     def reduce_blocks(self, kernel: Kernel, kept: Kept) -> list[np.ndarray]:
         axis, position = self.axis, self.position
 
-        def moved(block: Array, index: Index) -> Sequence[Array]:
+        def relabelled(block: Array, index: Index) -> Sequence[Array]:
             return kernel(block, (*index[:axis], position[index[axis]], *index[axis + 1 :]))
 
-        totals = reduce_blocks(self.values, moved, kept)
+        totals = reduce_blocks(self.values, relabelled, kept)
         return [self._sorted(total) if axis in axes else total for total, axes in zip(totals, kept)]
 
     def _sorted(self, array: Array) -> Array:

@@ -21,7 +21,8 @@ class Data:
         modes: A name for each axis. Modes of one name are coupled across data sets, and a name
             that is repeated within a data set is one factor. By default a `DataArray`'s dims, or
             `mode0`, `mode1`, ...
-        sigma: The standard deviation of the noise, estimated if left out.
+        sigma: The standard deviation of the noise, estimated if left out. An array gives each
+            entry its own. It broadcasts against the values, by name if it is a `DataArray`.
         weight: Multiplies this data set's term of the loss.
         loss: Squared error unless given: `Huber()`, `Poisson()`, or a JAX function of (observed,
             modelled) arrays that gives each entry's loss. Like squared error, a function of your
@@ -34,7 +35,7 @@ class Data:
         values: Values,
         modes: Sequence[str] | None = None,
         *,
-        sigma: float | None = None,
+        sigma: Any = None,
         weight: float = 1,
         loss: Any = None,
         absent: Literal["zero", "missing"] = "zero",
@@ -63,9 +64,10 @@ class Data:
         self.loss = as_loss(loss)
 
     def __repr__(self) -> str:
+        sigma = f"array of shape {np.shape(self.sigma)}" if np.ndim(self.sigma) else self.sigma
         return (
             f"Data(shape={tuple(self.values.shape)}, modes={self.modes}, "
-            f"sigma={self.sigma}, weight={self.weight})"
+            f"sigma={sigma}, weight={self.weight})"
         )
 
 

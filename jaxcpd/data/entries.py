@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.data.checks import fits_in_memory
+from jaxcpd.data.stored import Values, in_memory, unmasked
 from jaxcpd.linalg.arrays import double
 from jaxcpd.linalg.products import mode_product
 from jaxcpd.linalg.subspaces import orthonormal, probe
@@ -38,6 +39,23 @@ class Entries:
         values = np.add.reduceat(values, firsts) if len(values) else values
         shape = tuple(map(int, array.shape))
         return cls(indices[:, firsts], values, shape, missing or bool(np.isnan(fill)))
+
+    @classmethod
+    def observed_in(cls, array: Values) -> "Entries":
+        """The entries of a dense array that are not NaN, read a few slices at a time."""
+        shape = tuple(map(int, array.shape))
+        step, indices, values = max(defaults.STORED_BLOCK // math.prod(shape[1:]), 1), [], []
+        step = (
+            math.ceil(step / (chunk := int(np.max((getattr(array, "chunks", None) or [1])[0]))))
+            * chunk
+        )
+        for first in range(0, shape[0], step):
+            index = slice(first, min(first + step, shape[0])), *(slice(0, n) for n in shape[1:])
+            piece = np.asarray(unmasked(in_memory(array[index])))
+            rows, *others = places = np.nonzero(~np.isnan(piece))
+            indices.append(np.array([rows + first, *others]))
+            values.append(piece[places].astype(double(piece.dtype)))
+        return cls(np.concatenate(indices, axis=1), np.concatenate(values), shape, True)
 
     @property
     def dtype(self) -> np.dtype:

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxcpd.data.checks import listed, positive
+from jaxcpd.data.checks import known, listed, positive
 from jaxcpd.data.dataset import Data, is_xarray
-from jaxcpd.linalg.arrays import is_traced
+from jaxcpd.data.levels import sigma_array
+from jaxcpd.linalg.arrays import Array, is_traced
+from jaxcpd.linalg.node import changed
 
 
 def gather(data: Any) -> dict[str, Data]:
@@ -31,8 +33,10 @@ def named_sets(data: Any) -> dict[str, Data]:
             raise TypeError(f"The name of a data set must be a string, not {name!r}.")
         if type(value).__module__.startswith("jaxcpd.") and not isinstance(value, Data):
             raise TypeError(f"This takes data sets, not a {type(value).__name__}.")
-        sets[name] = value if isinstance(value, Data) else Data(value)
-        _check(name, sets[name])
+        own = sets[name] = value if isinstance(value, Data) else Data(value)
+        _check(name, own)
+        if np.ndim(own.sigma):
+            sets[name] = changed(own, sigma=_sigmas(name, own))
     return sets
 
 
@@ -68,9 +72,21 @@ def _check(name: str, data: Data) -> None:
                 f"{what} repeats mode {mode!r} with lengths {first} and {length}. "
                 "A repeated mode is one factor; rename one of the axes."
             )
-    if data.sigma is not None:
+    if data.sigma is not None and not np.ndim(data.sigma):
         positive(data.sigma, f"The sigma of data set {name!r}")
     positive(data.weight, f"The weight of data set {name!r}")
+
+
+def _sigmas(name: str, data: Data) -> Array:
+    """An array of sigmas, in the order of the values. A `DataArray` goes by names and labels."""
+    sigmas: Any = data.sigma
+    if is_xarray(sigmas, "DataArray"):
+        known(sigmas.dims, data.modes, f"The sigma of data set {name!r}", "mode")
+        labels = {data.modes[k]: own for k, own in data.labels.items()}
+        sigmas = sigmas.reindex({mode: labels[mode] for mode in sigmas.indexes if mode in labels})
+        lacking = [mode for mode in data.modes if mode not in sigmas.dims]
+        sigmas = sigmas.expand_dims(lacking).transpose(*data.modes).values
+    return sigma_array(name, sigmas, tuple(data.values.shape))
 
 
 def check_connected(sets: Mapping[str, Data]) -> None:

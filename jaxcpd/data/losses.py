@@ -1,8 +1,9 @@
 """Losses other than squared error."""
 
 import abc
+import functools
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +12,19 @@ import numpy as np
 from jaxcpd import defaults
 from jaxcpd.data.checks import positive
 from jaxcpd.data.function import Function
+from jaxcpd.data.stored import Values
 from jaxcpd.linalg.arrays import Array, Scalar, along, namespace, squared
 from jaxcpd.linalg.node import Node, changed, static
+from jaxcpd.linalg.programs import compiled
 from jaxcpd.linalg.trees import value_and_gradient
+
+
+class Expansion(NamedTuple):
+    """A loss near a model, entry by entry: the results of the three methods of `Loss`."""
+
+    losses: Array
+    descent: Array
+    weights: Array
 
 
 class Loss(Node):
@@ -26,7 +37,10 @@ class Loss(Node):
     """Whether the model must be non-negative. The data set's factors are then constrained so."""
 
     resistant: ClassVar[bool] = False
-    """Whether sigma is to be estimated in a way that ignores outliers."""
+    """Whether sigma is to be estimated, and starts are to be made, in ways that ignore outliers."""
+
+    majorises: ClassVar[bool] = False
+    """Whether squared error under its `weights` is nowhere below it."""
 
     closed_form: ClassVar[bool] = False
     """Whether its methods take NumPy arrays, with batch axes or padded with missing entries."""
@@ -36,7 +50,7 @@ class Loss(Node):
 
     @abc.abstractmethod
     def __call__(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
-        """Each entry's loss, or their sum."""
+        """Each entry's loss, or their sum. `sigma` broadcasts against the entries."""
 
     @abc.abstractmethod
     def weights(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
@@ -46,51 +60,61 @@ class Loss(Node):
         """Minus half the gradient in the modelled values."""
         return -0.5 * value_and_gradient(lambda m: self(observed, m, sigma).sum(), modelled)[1]
 
-    def bind(self, name: str, values: np.ndarray) -> "Loss":
-        """Check the loss against a data set, whose missing entries are zero."""
+    def expansion(self, observed: Array, modelled: Array, sigma: Scalar) -> Expansion:
+        """All three at once, for a loss in which they share work."""
+        return Expansion(
+            *(f(observed, modelled, sigma) for f in (self, self.descent, self.weights))
+        )
+
+    @property
+    def entrywise(self) -> bool:
+        """Whether it gives the same on parts of an array as on the whole."""
+        return True
+
+    def bind(self, name: str, values: Values, weighted: bool) -> "Loss":
+        """Check it against a data set's shape and type, and whether entries are `weighted`."""
         return self
+
+    def check(self, name: str, block: Array) -> None:
+        """Refuse values that it cannot take. Missing entries are zero here."""
 
 
 class Huber(Loss):
     """Squared error up to t = `threshold` x sigma, and 2 t |error| - t^2 beyond.
 
     An outlier pulls no harder than an error of t. Sigma is estimated from the median error.
-    An entry over five times the size of all but the largest few (10, or 0.1%) does not draw the
-    model beyond that size; otherwise it would pay to give it a component of its own.
     """
 
     threshold: Scalar
-    ceiling: Scalar
 
     resistant: ClassVar[bool] = True
+    majorises: ClassVar[bool] = True
     closed_form: ClassVar[bool] = True
 
-    def __init__(self, threshold: float = 1.345) -> None:
+    def __init__(self, threshold: float = defaults.HUBER) -> None:
         self.threshold = positive(threshold, "The threshold of Huber")
-        self.ceiling = np.inf
-
-    def bind(self, name: str, values: np.ndarray) -> Loss:
-        sizes = np.sort(np.abs(values[values != 0]))
-        return changed(
-            self, ceiling=5 * float(sizes[-min(len(sizes), max(10, len(sizes) // 1000))])
-        )
 
     def __call__(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
-        xp, tamed = namespace(observed, modelled), self._tamed(observed)
-        squares, limit = squared(tamed - modelled), along(self.threshold * sigma, modelled)
-        # An error of at least the limit gives both pieces in one formula, which is smooth at 0.
-        size = xp.sqrt(xp.maximum(squares, limit**2))
-        return xp.minimum(squares, limit**2) + 2 * limit * (size - limit + abs(observed - tamed))
+        return self.expansion(observed, modelled, sigma).losses
 
     def weights(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
-        xp, limit = namespace(observed, modelled), along(self.threshold * sigma, modelled)
-        return limit / xp.maximum(abs(self._tamed(observed) - modelled), limit)
+        return self._weights(observed - modelled, sigma)
 
     def descent(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
-        return self.weights(observed, modelled, sigma) * (self._tamed(observed) - modelled)
+        errors = observed - modelled
+        return self._weights(errors, sigma) * errors
 
-    def _tamed(self, observed: Array) -> Array:
-        return observed / namespace(observed, self.ceiling).maximum(abs(observed) / self.ceiling, 1)
+    def expansion(self, observed: Array, modelled: Array, sigma: Scalar) -> Expansion:
+        errors = observed - modelled
+        weights = self._weights(errors, sigma)
+        descent = weights * errors
+        return Expansion((descent.conj() * (2 * errors - descent)).real, descent, weights)
+
+    def _weights(self, errors: Array, sigma: Scalar) -> Array:
+        xp, limit = namespace(errors), along(self.threshold, errors) * sigma
+        if xp is np:
+            return limit / np.maximum(abs(errors), limit)
+        return limit / xp.sqrt(xp.maximum(squared(errors), limit**2))  # Smooth at an error of 0.
 
 
 class Poisson(Loss):
@@ -108,12 +132,11 @@ class Poisson(Loss):
 
     _LEAST: ClassVar[float] = 1e-6
 
-    def bind(self, name: str, values: np.ndarray) -> Loss:
-        if values.dtype.kind == "c" or values.min() < 0:
+    def check(self, name: str, block: Array) -> None:
+        if block.dtype.kind == "c" or block.min() < 0:
             raise ValueError(
                 f"Data set {name!r} has a Poisson loss, so it must hold counts, 0 or more."
             )
-        return self
 
     def __call__(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
         xp = namespace(observed, modelled)
@@ -148,11 +171,29 @@ class OwnLoss(Loss):
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = Function.of(function, "loss")
 
-    def bind(self, name: str, values: np.ndarray) -> Loss:
+    @functools.cached_property
+    def entrywise(self) -> bool:
+        """Tried on a vector and its two parts, which fails if it has an array of its own, or looks
+        at positions or at other entries."""
+
+        def slopes(entries: np.ndarray) -> Array:
+            return compiled(Loss.descent, self, entries[0], entries[1], 1.0)
+
+        entries = np.random.default_rng(0).uniform(0.1, 0.9, (2, 4))
+        try:
+            with jax.enable_x64(True):
+                whole, parts = slopes(entries), list(map(slopes, np.split(entries, 2, axis=1)))
+        except Exception:
+            return False
+        return np.allclose(whole, np.concatenate(parts), rtol=1e-12, atol=0)
+
+    def bind(self, name: str, values: Values, weighted: bool) -> Loss:
         if values.dtype.kind == "c":
             raise TypeError(f"Data set {name!r} is complex; a loss of your own needs real data.")
-        array, what = jax.ShapeDtypeStruct(values.shape, float), f"The loss of data set {name!r}"
-        return changed(self, function=self.function.checked(what, [values.shape, ()], array, array))
+        shape = tuple(values.shape)
+        array, what = jax.ShapeDtypeStruct(shape, float), f"The loss of data set {name!r}"
+        shapes = [shape] if weighted else [shape, ()]
+        return changed(self, function=self.function.checked(what, shapes, array, array))
 
     def __call__(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
         return self.function(observed, modelled)

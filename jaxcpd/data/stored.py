@@ -66,6 +66,18 @@ def in_memory(values: Values) -> Array:
     return np.asarray(unmasked(whole))
 
 
+def part_of(array: Array, index: Index) -> Array:
+    """A block's part of an array that broadcasts against the whole."""
+    for axis, rows in enumerate(index):
+        array = array[(slice(None),) * axis + (rows,)] if array.shape[axis] > 1 else array
+    return array
+
+
+def position_of(offsets: Sequence[int], index: Index, shape: Sequence[int]) -> tuple[int, ...]:
+    """Where an entry of a block is in the whole."""
+    return tuple(int(np.arange(n)[rows][k]) for k, rows, n in zip(offsets, index, shape))
+
+
 def mapping_of(values: Values) -> mmap.mmap | None:
     """The file behind a memory map, unless the map has private changes that only it holds."""
     while isinstance(values, np.ndarray):

@@ -12,6 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxcpd.couplings.columns import first_of_each, take
 from jaxcpd.distributed.network import AXIS, Mixing, Network, NetworkALS
 from jaxcpd.distributed.nodes import node_of, node_params, pooled, put_back
+from jaxcpd.linalg.anderson import History
 from jaxcpd.linalg.arrays import Array, Tree, column_norms
 from jaxcpd.linalg.node import changed, recast, signature
 from jaxcpd.linalg.programs import compiled
@@ -21,7 +22,7 @@ from jaxcpd.multistart.placement import Compiled
 from jaxcpd.objective.mode import Mode
 from jaxcpd.objective.objective import Objective
 from jaxcpd.objective.term import Term
-from jaxcpd.solvers.als import ALS, History
+from jaxcpd.solvers.als import ALS
 from jaxcpd.solvers.consensus import Consensus
 from jaxcpd.solvers.driver import State, advance_batch
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxcpd.couplings.columns import count, spread, spread_gram
 from jaxcpd.distributed.nodes import ALL, OWN
+from jaxcpd.linalg.anderson import History
 from jaxcpd.linalg.arrays import Array, Scalar, Tree
 from jaxcpd.linalg.node import Node, static
 from jaxcpd.linalg.products import Memo
@@ -16,7 +17,7 @@ from jaxcpd.linalg.solves import Quadratic
 from jaxcpd.objective.mode import Mode
 from jaxcpd.objective.objective import Objective, rounding
 from jaxcpd.objective.term import Update
-from jaxcpd.solvers.als import ALS, History, measured_modes, momentum
+from jaxcpd.solvers.als import ALS, measured_modes
 from jaxcpd.solvers.stationarity import shortfall
 from jaxcpd.solvers.sweep import sweep
 
@@ -168,7 +169,7 @@ class NetworkALS(ALS):
         return objective.sweep(params, self.update)
 
     def _leap(self, past: History) -> Array:
-        return momentum(past)
+        return past.momentum()
 
 
 def _live(live: Array, tree: Tree) -> Tree:

@@ -51,7 +51,7 @@ class RemoteMasked(Masked):
         return self.total
 
     def loaded(self) -> Form:
-        return Masked(self.scale, self.values, self.mask)
+        return Masked(self.scale, self.values, self.mask, None)
 
 
 def with_remote_sets(sets: dict[str, Data], exchange: Exchange) -> dict[str, Data]:
@@ -61,6 +61,10 @@ def with_remote_sets(sets: dict[str, Data], exchange: Exchange) -> dict[str, Dat
             raise ValueError(
                 f"Data set {name!r} has its own loss, and a fit across processes needs squared "
                 "error. Set its outliers to NaN instead."
+            )
+        if np.ndim(data.sigma):
+            raise ValueError(
+                f"Data set {name!r} has an array of sigmas, and a fit across processes needs one."
             )
     described = exchange({name: _description(data) for name, data in sets.items()})
     if len({np.dtype(own["dtype"]).kind == "c" for own in described.values()}) > 1:
@@ -82,6 +86,7 @@ def with_remote_sets(sets: dict[str, Data], exchange: Exchange) -> dict[str, Dat
 def with_remote_forms(
     forms: dict[str, Form], sets: Mapping[str, Data], exchange: Exchange
 ) -> dict[str, Form]:
+    forms = {name: form.in_memory() for name, form in forms.items()}
     foreign = {mode for name, data in sets.items() if name not in forms for mode in data.modes}
     facts = exchange({n: _facts(n, form, sets[n].modes, foreign) for n, form in forms.items()})
     return {name: forms.get(name) or _remote_form(**facts[name]) for name in sets}
@@ -108,7 +113,7 @@ def _remote_form(shape: list[int], dtype: str, scale: float, entries: int, count
     if not counts:
         return RemoteDense(np.float64(scale), Remote(shape, dtype))
     zeros, mask = nothing(shape, dtype), nothing(shape, bool)
-    return RemoteMasked(np.float64(scale), zeros, mask, counts, entries)
+    return RemoteMasked(np.float64(scale), zeros, mask, None, counts, entries)
 
 
 def _description(data: Data) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 import numpy as np
 
 from jaxcpd import defaults
+from jaxcpd.data.entries import Entries
+from jaxcpd.data.levels import Levels
 from jaxcpd.data.losses import Loss
 from jaxcpd.data.stored import Values
 from jaxcpd.forms.hosvd import Hosvd
@@ -25,14 +27,34 @@ Bases: TypeAlias = Sequence[Array | None]
 """An orthonormal basis for each axis. `None` is the identity."""
 
 
+class Source(NamedTuple):
+    """A user's data set as a form is chosen for it, its rank, and a way to fit a part of it."""
+
+    name: str
+    values: Values
+    rank: int
+    fit: "Fit"
+    loss: Loss | None = None
+    levels: Levels | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its loss is squared error, with one weight for all entries."""
+        return self.loss is None and self.levels is None
+
+    def as_dense(self) -> Values:
+        return np.asarray(self.values) if isinstance(self.values, Entries) else self.values
+
+
 class Approximation(NamedTuple):
     """A host array of about unit norm to look for a start on, and the bases that lift its factors.
 
-    `mask` marks the observed entries, if some are not. The others are zero.
+    Unless all entries count alike, `weights` has one for each, or marks the observed ones. The
+    others are zero.
     """
 
     tensor: np.ndarray
-    mask: np.ndarray | None
+    weights: np.ndarray | None
     bases: tuple[np.ndarray | None, ...]
 
 
@@ -64,8 +86,16 @@ class Form(Node):
     is_quadratic: ClassVar[bool] = True
     """Whether `quadratic` is the loss itself, and not just like it near the given factors."""
 
+    majorises: ClassVar[bool] = True
+    """Whether `quadratic` is nowhere below the loss, so that its minimiser is sure to descend."""
+
     numpy_slowdown: ClassVar[int] = 1
     """About how many times as long NumPy takes as compiled code, on large work."""
+
+    @property
+    def resistant(self) -> bool:
+        """Whether it may have outliers, which a start must not see at their full size."""
+        return False
 
     # What solvers ask.
 
@@ -120,6 +150,10 @@ class Form(Node):
         """The form with all of its values in memory, as leaves that JAX accepts."""
         return self
 
+    def in_memory(self) -> "Form":
+        """The form that solvers can step on without a surrogate. It may still read its values."""
+        return self
+
     def padded(self, shape: Sequence[int], stored_shape: Sequence[int]) -> "Form | None":
         """A larger form that has the same error for factors padded with zeros, if there is one."""
         return None
@@ -127,13 +161,22 @@ class Form(Node):
     # Its life outside the solvers.
 
     @classmethod
-    def of(cls, name: str, values: Values, loss: Loss | None, rank: int) -> "Form | None":
+    def of(cls, source: Source) -> "Form | None":
         """The form of a user's data set, or `None` if this kind does not suit it."""
         return None
 
-    def with_values(self, values: Values) -> "Form | None":
+    def with_values(self, name: str, values: Values) -> "Form | None":
         """The same form with other values, or `None` to choose a form for them afresh."""
         return None
+
+    def with_sigma(self, name: str, sigma: Scalar) -> tuple["Form", Scalar]:
+        """The form for another sigma, be it a number or an array, and the term's one sigma."""
+        if np.ndim(sigma):
+            raise ValueError(
+                f"Data set {name!r} was prepared for one sigma, and cannot take an array of them. "
+                "Build a new Problem."
+            )
+        return self, sigma
 
     def observed(self, axis: int) -> np.ndarray | None:
         """How many entries each index of an axis has; `None` if nothing is missing."""
@@ -147,6 +190,10 @@ class Form(Node):
 
     def approximation(self, rank: int) -> Approximation:
         raise NotImplementedError
+
+    def cleaned(self, rank: int, fit: Fit) -> "Form":
+        """The data with its outliers drawn in to a rough fit, if it is `resistant`."""
+        return self
 
     def noise(self, rank: int, fit: Fit) -> float | None:
         """Noise over root mean square entry; `None` if the residual cannot tell."""
@@ -164,13 +211,15 @@ class Form(Node):
 
     def unfolding(self, axis: int, rank: int, fit: Fit) -> np.ndarray:
         """A matrix with about the leading singular vectors and values of an unfolding."""
-        factors = fit(self, rank, careful=True)
-        values, vectors = np.linalg.eigh(gram(factors, skip=axis))
-        return factors[axis] @ vectors * np.sqrt(np.maximum(values, 0))
+        return like_unfolding(fit(self, rank, careful=True), axis)
 
     def squared_error(self, factors: Factors) -> Array:
         """The squared error on the host, whatever the loss."""
         return self.error(factors) + self.offset()
+
+    def errors(self, models: Sequence[Factors]) -> np.ndarray:
+        """A row for each model, on the host: its squared error, and that under the form's loss."""
+        return np.array([(float(self.squared_error(factors)),) * 2 for factors in models])
 
     def project(self, bases: Bases) -> Projection:
         """The data in given bases, from one pass."""
@@ -181,11 +230,23 @@ class Form(Node):
         raise NotImplementedError
 
 
-def noise_share(error: float, entries: int, freedom: float) -> float | None:
-    """Noise over root mean square entry, from a squared error over the squared norm."""
+def noise_share(
+    error: float, entries: int, freedom: float, signal: Factors | None = None
+) -> float | None:
+    """Noise over root mean square entry, from a squared error over the squared norm.
+
+    Where outliers may be most of that norm, the least noise is a share of a model's, the `signal`.
+    """
     if freedom < defaults.LEAST_FREEDOM:
         return None
-    return max(defaults.NOISE_FLOOR, math.sqrt(max(error, 0) * entries / freedom))
+    size = 1 if signal is None else min(math.sqrt(abs(gram(signal).sum())), 1)
+    return max(defaults.NOISE_FLOOR * size, math.sqrt(max(error, 0) * entries / freedom))
+
+
+def like_unfolding(factors: Factors, axis: int) -> np.ndarray:
+    """A thin matrix with the left singular vectors and values of a model's unfolding."""
+    values, vectors = np.linalg.eigh(gram(factors, skip=axis))
+    return factors[axis] @ vectors * np.sqrt(np.maximum(values, 0))
 
 
 def gram_curvature(factors: Factors, pairs: Scalar = 1) -> Callable[[Factors], Factors]:

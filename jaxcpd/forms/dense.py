@@ -10,8 +10,6 @@ import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.data.blocks import reduce_blocks
-from jaxcpd.data.entries import Entries
-from jaxcpd.data.losses import Loss
 from jaxcpd.data.stored import Index, Values, in_memory
 from jaxcpd.data.threads import worker_threads
 from jaxcpd.forms.base import (
@@ -20,11 +18,12 @@ from jaxcpd.forms.base import (
     Factors,
     Fit,
     Form,
+    Source,
     conjugates,
     noise_share,
     pulled_back,
 )
-from jaxcpd.forms.faults import has_gaps, is_ordinary
+from jaxcpd.forms.faults import NotFinite, is_ordinary
 from jaxcpd.forms.hosvd import Hosvd, first_projection, iterate
 from jaxcpd.forms.projection import Projection, one_pass
 from jaxcpd.linalg.arrays import (
@@ -81,13 +80,16 @@ class Dense(Form):
         return Dense(self.scale, pad(self.values, shape))
 
     @classmethod
-    def of(cls, name: str, values: Values, loss: Loss | None, rank: int) -> Form | None:
+    def of(cls, source: Source) -> Form | None:
         """The first pass gives the norm and a first projection, and shows any gaps or faults."""
-        if loss is not None:
+        if not source.is_plain:
             return None
-        values = np.asarray(values) if isinstance(values, Entries) else values
-        first = first_projection(values, rank + defaults.SPARE)
-        if is_traced(values) or is_ordinary(first.scale) or not has_gaps(name, values):
+        values, rank = source.as_dense(), source.rank
+        try:
+            first = first_projection(values, rank + defaults.SPARE)
+        except NotFinite:
+            return None
+        if is_traced(values) or is_ordinary(first.scale):
             return cls(first.scale, values, Subspaces(values, rank, first))
         return None
 

@@ -1,20 +1,25 @@
 """Values that cannot be fitted, each refused with its cause."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.data.blocks import reduce_blocks
-from jaxcpd.data.stored import Index, Values
+from jaxcpd.data.stored import Index, Values, position_of
 from jaxcpd.linalg.arrays import Array, Scalar, namespace
+
+
+class NotFinite(Exception):
+    """Ends a first pass at the first block that has a gap or a fault."""
 
 
 def is_ordinary(size: Scalar) -> bool:
     return bool(1 / defaults.RANGE < size < defaults.RANGE)
 
 
-def infinite_entry(name: str, position: list[int]) -> ValueError:
+def infinite_entry(name: str, position: Sequence[int]) -> ValueError:
     return ValueError(
         f"Data set {name!r} has an infinite entry at {tuple(position)}. "
         "Correct it, or mark it as missing with NaN."
@@ -31,20 +36,17 @@ def check_range(name: str, size: float) -> None:
         )
 
 
-def has_gaps(name: str, values: Values) -> bool:
-    """Whether any entry is missing, from a pass that also refuses values that are unfit."""
+def check_values(name: str, values: Values) -> None:
+    """A pass that finds out why the norm of the observed entries is no ordinary number."""
     shape = tuple(values.shape)
 
     def kernel(block: Array, index: Index) -> list[Array]:
         xp = namespace(block)
         if xp.isinf(block).any():
-            offsets = np.argwhere(np.isinf(block))[0]
-            rows = (np.arange(n)[own] for n, own in zip(shape, index))
-            raise infinite_entry(name, [int(own[k]) for own, k in zip(rows, offsets)])
+            raise infinite_entry(name, position_of(np.argwhere(np.isinf(block))[0], index, shape))
         return [xp.isnan(block).sum(), (xp.abs(xp.nan_to_num(block)) / math.prod(shape)).sum()]
 
     gaps, size = reduce_blocks(values, kernel, [(), ()])
     if gaps == math.prod(shape):
         raise ValueError(f"Data set {name!r} has only missing entries. Leave it out.")
     check_range(name, float(size))
-    return bool(gaps)

@@ -10,6 +10,7 @@ from jaxcpd import defaults
 from jaxcpd.data.blocks import reduce_blocks
 from jaxcpd.data.stored import Index, Values, mapping_of
 from jaxcpd.data.threads import parallel_map, worker_threads
+from jaxcpd.forms.faults import NotFinite
 from jaxcpd.forms.projection import Projection, one_pass
 from jaxcpd.linalg.arrays import Array, Scalar, double, hermitian, is_traced, namespace, squared
 from jaxcpd.linalg.products import unfold
@@ -17,7 +18,7 @@ from jaxcpd.linalg.subspaces import leading, probe
 
 
 def first_projection(values: Values, size: int, scale: Scalar | None = None) -> Projection:
-    """The data in rough bases. Its `scale` is not finite if any entry is not.
+    """The data in rough bases. It raises `NotFinite` if an entry is not.
 
     The bases are random, unless a sample of the fibres shows a few components and then only noise.
     """
@@ -84,7 +85,7 @@ def _in_random_bases(values: Values, size: int, scale: Scalar | None) -> Project
 
 
 def _from_sample(values: Values, size: int) -> list[Array | None] | None:
-    """Bases from fibres, if those are very many and finite, and have under `size` components."""
+    """Bases from fibres, if those are very many, and have under `size` components."""
     shape, count = values.shape, 2 * max(size, 12) ** 2
     if not size < max(shape) < math.prod(shape) / (32 * count):
         return None
@@ -145,6 +146,8 @@ def _picked(block: Array, axis: int, places: list[np.ndarray], positions: np.nda
     local = [place[rows] for k, (place, rows) in enumerate(zip(places, positions)) if k != axis]
     inside = np.all(np.array(local) >= 0, axis=0)
     fibres = namespace(block).moveaxis(block, axis, -1)[tuple(rows[inside] for rows in local)]
+    if not np.isfinite(fibres).all():
+        raise NotFinite
     shape = [1] * block.ndim
     shape[axis], shape[axis - 1] = block.shape[axis], len(inside)
     part = np.zeros(shape, double(block.dtype))

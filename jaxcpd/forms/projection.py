@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxcpd.data.blocks import reduce_blocks
 from jaxcpd.data.stored import Index, Values
+from jaxcpd.forms.faults import NotFinite
 from jaxcpd.linalg.arrays import Array, Scalar, double, is_traced, namespace, squared
 from jaxcpd.linalg.products import mode_product, project, project_all_but_one
 from jaxcpd.linalg.programs import compiled
@@ -100,8 +101,10 @@ def _stream(
         xp = namespace(block)
         rows = [None if b is None else b[rows] for b, rows in zip(bases, index)]
         products = project_all_but_one if xp is np else _on_device
-        parts = products(block, rows) if axes else [block]
-        return [xp.vdot(block, block).real if measure else np.zeros(()), *parts]
+        energy = xp.vdot(block, block).real if measure else np.zeros(())
+        if not np.isfinite(energy):
+            raise NotFinite
+        return [energy, *(products(block, rows) if axes else [block])]
 
     kept = [(), *([(axis, *whole) for axis in axes] or [tuple(whole)])]
     thin = any(basis is not None and 8 * basis.shape[1] <= len(basis) for basis in bases)

@@ -1,13 +1,13 @@
-"""An array, with or without gaps, under a loss other than squared error."""
+"""An array in memory, with or without gaps, under a loss other than squared error."""
 
+import functools
 from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
 
 from jaxcpd import defaults
-from jaxcpd.data.entries import Entries
-from jaxcpd.data.losses import Loss
+from jaxcpd.data.losses import Expansion, Loss
 from jaxcpd.data.stored import Values
 from jaxcpd.forms.base import (
     Approximation,
@@ -18,116 +18,141 @@ from jaxcpd.forms.base import (
     noise_share,
     pulled_back,
 )
-from jaxcpd.forms.faults import has_gaps, is_ordinary
 from jaxcpd.forms.masked import Masked, as_form
-from jaxcpd.linalg.arrays import Array, Scalar, along, namespace
+from jaxcpd.forms.outliers import ResistantFit, clipped, resistant_fit, winsorised
+from jaxcpd.linalg.arrays import Array, Scalar, along, is_traced, namespace, only
 from jaxcpd.linalg.cp import expand
 from jaxcpd.linalg.node import changed, declares
 from jaxcpd.linalg.products import Memo, mttkrp, row_grams, times_gram
+from jaxcpd.linalg.programs import compiled
 from jaxcpd.linalg.solves import Quadratic
 
 
 class Robust(Masked):
-    """Near given factors the loss is weighted squared error, with the loss's own gradient."""
+    """Near given factors the loss is weighted squared error, with the loss's own gradient.
+
+    The loss never sees a gap: data and model are both `filler` there, a value like the others.
+    """
 
     loss: Loss
+    filler: Array
     sigma: Scalar = 1.0
 
     is_quadratic: ClassVar[bool] = False
     numpy_slowdown: ClassVar[int] = defaults.ROBUST_SLOWDOWN
 
+    @classmethod
+    def over(cls, masked: Masked, loss: Loss, filler: Scalar) -> "Robust":
+        return cls(masked.scale, masked.values, masked.mask, masked.weights, loss, np.array(filler))
+
     @property
     def closed_form(self) -> bool:  # type: ignore[override]
         return declares(self.loss, "closed_form")
+
+    @property
+    def majorises(self) -> bool:  # type: ignore[override]
+        return self.loss.majorises
+
+    @property
+    def resistant(self) -> bool:
+        return self.loss.resistant
 
     def at_noise(self, sigma: Scalar) -> "Robust":
         return changed(self, sigma=sigma)
 
     def error(self, factors: Factors) -> Array:
-        xp, (observed, modelled) = namespace(self.values, *factors), self._entries(factors)
-        losses, axes = self.loss(observed, modelled, self.sigma), tuple(range(-len(factors), 0))
-        if losses.ndim:
-            return xp.where(self.mask, losses, 0).sum(axes) / self.scale**2
-        fillers = xp.full_like(observed, self._filler(observed.dtype))
-        idle = self.loss(fillers, fillers, self.sigma) * (1 - self.mask.mean(dtype=losses.dtype))
-        return (losses - xp.where(self.mask.all(), 0, idle)) / self.scale**2
+        arguments = self._arguments(factors)
+        return self._total(self.loss(*arguments), arguments[0], len(factors))
+
+    def errors(self, models: Sequence[Factors]) -> np.ndarray:
+        error = self.error if self.closed_form else lambda own: compiled(Robust.error, self, own)
+        return np.array([(self.squared_error(own), error(own)) for own in models])
+
+    def expansion(self, factors: Factors) -> Expansion:
+        """The error, and each entry's descent and weight."""
+        arguments = self._arguments(factors)
+        losses, descent, weights = self.loss.expansion(*arguments)
+        error = self._total(losses, arguments[0], len(factors))
+        return Expansion(error, self._counted(descent), self._counted(weights))
 
     def quadratic(self, factors: Factors, axis: int, memo: Memo) -> Quadratic:
-        xp, entries = namespace(self.values, *factors), self._entries(factors)
-        weights = xp.where(self.mask, self.loss.weights(*entries, self.sigma), 0)
-        slopes = xp.where(self.mask, self.loss.descent(*entries, self.sigma), 0)
-        grams, descent = (
-            row_grams(weights, factors, axis),
-            mttkrp(slopes, conjugates(factors, memo), axis),
-        )
+        _, slopes, weights = self.expansion(factors)
+        grams = row_grams(weights, factors, axis)
+        descent = mttkrp(slopes, conjugates(factors, memo), axis)
         return Quadratic(
             grams, descent / along(self.scale, descent) + times_gram(factors[axis], grams)
         )
 
     def descent(self, factors: Factors) -> Factors:
-        slopes = self.loss.descent(*self._entries(factors), self.sigma)
-        slopes = namespace(slopes, self.mask).where(self.mask, slopes, 0)
+        slopes = self._counted(self.loss.descent(*self._arguments(factors)))
         return pulled_back(slopes / along(self.scale, slopes), factors)
 
     def entry_weights(self, factors: Factors) -> Array:
-        weights = self.loss.weights(*self._entries(factors), self.sigma)
-        return namespace(weights, self.mask).where(self.mask, weights, 0)
+        return self._counted(self.loss.weights(*self._arguments(factors)))
 
     def padded(self, shape: Sequence[int], stored_shape: Sequence[int]) -> Form | None:
         return super().padded(shape, stored_shape) if self.closed_form else None
 
-    @classmethod
-    def of(cls, name: str, values: Values, loss: Loss | None, rank: int) -> Form | None:
-        if loss is None:
-            return None
-        values = np.asarray(values) if isinstance(values, Entries) else values
-        masked = Masked.of(name, values, None, rank)
-        assert isinstance(masked, Masked)
-        if not is_ordinary(masked.scale):
-            has_gaps(name, values)
-        bound = loss.bind(name, np.asarray(masked.values))
-        return cls(masked.scale, masked.values, masked.mask, bound)
+    def with_values(self, name: str, values: Values) -> "Robust":
+        new = super().with_values(name, values)
+        if not is_traced(values):
+            self.loss.check(name, new.values)
+        return changed(new, filler=new.values.sum() / new.mask.sum())
 
     def approximation(self, rank: int) -> Approximation:
         """Extreme entries are cut down, so that none can claim a component of a start."""
         plain = super().approximation(rank)
-        if not self.loss.resistant:
-            return plain
-        sizes = np.abs(plain.tensor)
-        limit = defaults.OUTLIER * np.quantile(sizes[sizes > 0], defaults.LARGE_QUANTILE)
-        return plain._replace(tensor=plain.tensor / np.maximum(sizes / limit, 1))
+        return clipped(plain) if self.resistant else plain
 
     def noise(self, rank: int, fit: Fit) -> float | None:
-        """Under a resistant loss, from the median error of a fit that drops outliers."""
-        plain = self.approximation(rank)
-        if not self.loss.resistant:
-            return as_form(plain).noise(rank, fit)
+        if not self.resistant:
+            return as_form(self.approximation(rank)).noise(rank, fit)
         if (freedom := self.residual_freedom(rank)) < defaults.LEAST_FREEDOM:
             return None
-        tensor, mask = plain.tensor, np.asarray(self.mask)
-        # Where most entries are missing, one rough fit often fails.
-        factors = fit(as_form(plain), rank, careful=2 * self.entries < mask.size)
-        # Exact zeros are mostly structure or clipping. Many of them would pull the median to 0.
-        measured = mask & (tensor != 0)
-        # The deviation of a Gaussian over its median absolute value.
-        per_median = 1.201 if np.iscomplexobj(tensor) else 1.483
-        for rounds_left in range(defaults.TRIMMING_ROUNDS, -1, -1):
-            errors = np.abs(tensor - expand(factors))
-            deviation = per_median * np.median(errors[measured])
-            if rounds_left:
-                kept = mask & (errors <= defaults.OUTLIER * deviation)
-                factors = fit(Masked(np.float64(1), tensor * kept, kept), rank, start=factors)
-        return noise_share(deviation**2 * self.entries, self.entries, freedom)
+        factors, deviation = self.resistant_fit(rank, fit)
+        return noise_share(deviation**2 * self.entries, self.entries, freedom, factors)
+
+    def cleaned(self, rank: int, fit: Fit) -> Form:
+        if not self.resistant:
+            return self
+        return as_form(winsorised(Masked.approximation(self, rank), self.resistant_fit(rank, fit)))
+
+    def resistant_fit(self, rank: int, fit: Fit) -> ResistantFit:
+        if rank not in self._fits:
+            self._fits[rank] = resistant_fit(Masked.approximation(self, rank), rank, fit)
+        return self._fits[rank]
 
     def unfolding(self, axis: int, rank: int, fit: Fit) -> np.ndarray:
         return as_form(self.approximation(rank)).unfolding(axis, rank, fit)
 
-    def _entries(self, factors: Factors) -> tuple[Array, Array]:
-        """Data and model in the data's units. Both get one harmless value where data is missing."""
+    def _arguments(self, factors: Factors) -> tuple[Array, Array, Scalar]:
+        """Data, model and sigma, in the data's units."""
         xp = namespace(self.values, *factors)
         model = expand([factors[0] * along(self.scale, factors[0]), *factors[1:]])
-        values, filler = xp.asarray(self.values, model.dtype), self._filler(model.dtype)
-        return xp.where(self.mask, values, filler), xp.where(self.mask, model, filler)
+        values, sigma = xp.asarray(self.values, model.dtype), along(self.sigma, model)
+        if self.weights is not None:
+            sigma = sigma / xp.where(self.weights > 0, self.weights, 1) ** 0.5
+        if self._complete:
+            return values, model, sigma
+        fillers = ~self.mask * xp.asarray(self.filler, model.dtype)
+        return values + fillers, only(model, self.mask) + fillers, sigma
 
-    def _filler(self, dtype: np.dtype) -> Array:
-        return (self.values.sum() / self.mask.sum()).astype(dtype)
+    def _total(self, losses: Array, observed: Array, order: int) -> Array:
+        """A loss that gives only its sum has counted the gaps, which are taken off again."""
+        if losses.ndim:
+            return self._counted(losses).sum(tuple(range(-order, 0))) / self.scale**2
+        xp = namespace(losses)
+        fillers = xp.full_like(observed, self.filler)
+        idle = self.loss(fillers, fillers, self.sigma) * (1 - self.mask.mean(dtype=losses.dtype))
+        return (losses - xp.where(self.mask.all(), 0, idle)) / self.scale**2
+
+    def _counted(self, array: Array) -> Array:
+        return self.weighted(array if self._complete else only(array, self.mask))
+
+    @functools.cached_property
+    def _complete(self) -> bool:
+        return type(self.mask) is np.ndarray and bool(self.mask.all())
+
+    @functools.cached_property
+    def _fits(self) -> dict[int, ResistantFit]:
+        return {}

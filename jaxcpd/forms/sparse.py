@@ -10,11 +10,11 @@ import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.data.entries import Entries
-from jaxcpd.data.losses import Loss
 from jaxcpd.data.stored import Values
-from jaxcpd.forms.base import Approximation, Factors, Form
+from jaxcpd.forms.base import Approximation, Factors, Form, Source
 from jaxcpd.forms.faults import check_range, infinite_entry
-from jaxcpd.linalg.arrays import Array, add_rows, add_up, namespace, sum_of_squares
+from jaxcpd.forms.masked import Masked
+from jaxcpd.linalg.arrays import Array, add_rows, add_up, is_traced, namespace, sum_of_squares
 from jaxcpd.linalg.node import static
 from jaxcpd.linalg.products import Memo, from_pairs, gram, pairs
 from jaxcpd.linalg.solves import Quadratic
@@ -73,9 +73,10 @@ class SparseTensor(Form):
         return 10 * len(self.values) * rank * (rank if self.missing else 1)
 
     @classmethod
-    def of(cls, name: str, values: Values, loss: Loss | None, rank: int) -> Form | None:
+    def of(cls, source: Source) -> Form | None:
         """Not for an array that is better, or can only be, treated as a dense one."""
-        if loss is not None or not isinstance(values, Entries):
+        name, values = source.name, source.values
+        if not source.is_plain or not isinstance(values, Entries):
             return None
         gaps = np.isnan(values.values)
         densest = max(defaults.SMALL_SPARSE, len(gaps) / defaults.SPARSE_SHARE)
@@ -87,6 +88,10 @@ class SparseTensor(Form):
         check_range(name, float(np.abs(numbers).max(initial=0)))
         scale = np.float64(np.linalg.norm(numbers))
         return cls(scale, indices, numbers / scale, values.shape, values.missing)
+
+    def with_values(self, name: str, values: Values) -> Form | None:
+        """Traced values could have gaps anywhere."""
+        return Masked.holding(values) if self.missing and is_traced(values) else None
 
     def observed(self, axis: int) -> np.ndarray | None:
         if not self.missing:

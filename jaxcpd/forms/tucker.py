@@ -69,7 +69,7 @@ class Tucker(Form):
     def work(self, rank: int) -> int:
         return math.prod(self.core.shape) * rank
 
-    def padded(self, shape: Sequence[int], stored_shape: Sequence[int]) -> Form:
+    def padded(self, shape: Sequence[int], stored_shape: Sequence[int]) -> Form | None:
         bases = (
             None
             if basis is None and length == size

@@ -4,6 +4,7 @@ NumPy costs no compilation and no copy. Matrices may have leading batch axes thr
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ParamSpec, TypeAlias, TypeVar
@@ -89,6 +90,39 @@ def phase(values: Array) -> Array:
     """The sign or complex phase of each entry, and 1 at zero."""
     xp = namespace(values)
     return xp.where(values == 0, 1, xp.sign(values))
+
+
+def only(array: Array, kept: Array) -> Array:
+    """Zero where `kept` is false, even in place of NaN.
+
+    NumPy's `where` takes eight times as long as this product of bits, if the pattern is random.
+    """
+    if type(array) is not np.ndarray or type(kept) is not np.ndarray or array.dtype != np.float64:
+        return namespace(array, kept).where(kept, array, 0)
+    return (array.view(np.int64) * kept).view(np.float64)
+
+
+def margins(array: Array, shape: Sequence[int]) -> list[Array]:
+    """For each axis, the sums over all others of an array that is broadcast to a shape.
+
+    Those others keep a length of 1.
+    """
+    sums, xp = _margins(array.astype(float, copy=False)), namespace(array)
+    return [
+        xp.repeat(own, length // own.size, axis)
+        * (math.prod(shape) * own.size / length / array.size)
+        for axis, (own, length) in enumerate(zip(sums, shape))
+    ]
+
+
+def _margins(array: Array) -> list[Array]:
+    """It is read only twice, and by BLAS."""
+    if array.ndim == 1:
+        return [array]
+    rows = array.reshape(-1, array.shape[-1])
+    inner = (rows @ np.ones(rows.shape[1])).reshape(array.shape[:-1])
+    last = (np.ones(len(rows)) @ rows).reshape((1,) * inner.ndim + (-1,))
+    return [*(margin[..., None] for margin in _margins(inner)), last]
 
 
 def add_rows(parts: Array, rows: Array, length: int) -> Array:

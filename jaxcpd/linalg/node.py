@@ -17,9 +17,9 @@ def static(**options: Any) -> Any:
     return dataclasses.field(metadata={"static": True}, **options)
 
 
-def host(*, default: Any) -> Any:
+def host(**options: Any) -> Any:
     """A field that JAX never sees. After a transformation it has its default again."""
-    return dataclasses.field(default=default, metadata={"host": True})
+    return dataclasses.field(metadata={"host": True}, **options)
 
 
 @dataclass_transform(field_specifiers=(static, host))

@@ -129,7 +129,8 @@ def gram(factors: Sequence[Array], skip: int | None = None, memo: Memo | None = 
 
 
 def _gram(factor: Array) -> Array:
-    return factor.mT @ factor.conj()
+    """`conjugate` copies even a real array, which avoids BLAS's routine for A'A: slow if thin."""
+    return factor.mT @ (np.conjugate(factor) if type(factor) is np.ndarray else factor.conj())
 
 
 def row_grams(

@@ -52,10 +52,8 @@ class Quadratic(NamedTuple):
         descent, grams = self.descent(factor), self.gram
         if free is not None:
             descent, grams = descent * free, grams * np.outer(free, free)
-        if (
-            grams.ndim > descent.ndim and namespace(descent) is np
-        ):  # One solve is cheaper than an inverse.
-            return factor + np.linalg.solve(_shifted(grams).mT, descent[..., None])[..., 0]
+        if grams.ndim > descent.ndim and namespace(descent) is np:
+            return factor + _solve_rows(grams, descent)
         return factor + times_gram(descent, invert(grams))
 
     def bounded_minimiser(
@@ -63,39 +61,55 @@ class Quadratic(NamedTuple):
     ) -> Array:
         """A better factor, by exact steps on one column at a time (HALS).
 
-        Each column stays at or above its entry of `lower`. A row begins at the clipped minimiser
-        if that is lower. Without this, the first columns of a random start take all the data, and
-        it ends at a poor optimum twice as often.
+        Each column stays at or above its entry in the row `lower`. A row begins at the clipped
+        minimiser if that is lower. Without this, the first columns of a random start take all the
+        data, and it ends at a poor optimum twice as often.
         """
         xp, rank = namespace(factor, self.target), factor.shape[-1]
-        clipped = xp.maximum(self.minimiser(factor, free), xp.asarray(lower, factor.dtype))
-        slopes = times_gram(clipped + factor, self.gram) - 2 * self.target
-        factor = xp.where(((clipped - factor) * slopes).sum(-1, keepdims=True) < 0, clipped, factor)
-        squares = diagonal(self.gram if self.by_row else self.gram[..., None, :, :])
-        gives = (1 if free is None else free) / (
-            squares + (squares <= np.finfo(squares.dtype).tiny)
-        )
+        lower = xp.asarray(lower, factor.dtype).mT
+        best = self.minimiser(factor, free).mT
+        if xp is np and (best >= lower).all():
+            return best.mT
         # Columns become rows, so that each step works on contiguous memory.
-        gives, lower = gives.mT, xp.asarray(lower, factor.dtype)
-        alone = self.target.mT * gives
-        if self.by_row:
-            others = xp.moveaxis(self.gram, -3, -1) * gives[..., None, :, :]
-        else:
-            others = self.gram * gives.mT
+        columns, target = (_contiguous(matrix.mT) for matrix in (factor, self.target))
+        grams = _contiguous(xp.moveaxis(self.gram, -3, -1)) if self.by_row else self.gram
 
-        def improve(k: int, columns: Any) -> Array:
+        def times(grams: Array, columns: Array) -> Array:
+            return (
+                (grams * columns[..., None, :, :]).sum(axis=-2) if self.by_row else grams @ columns
+            )
+
+        clipped = xp.maximum(_contiguous(best), lower)
+        change = clipped - columns
+        rise = (change * (times(grams, clipped + columns) - 2 * target)).sum(-2, keepdims=True)
+        columns = xp.where(rise < 0, clipped, columns)
+        squares = diagonal(self.gram).mT if self.by_row else diagonal(self.gram)[..., None]
+        gives = 1 / (squares + (squares <= np.finfo(squares.dtype).tiny))
+        gives = gives if free is None else gives * free[:, None]
+        identity = np.eye(rank, dtype=bool)
+        keeps = (
+            identity[..., None] - grams * gives[..., None, :]
+            if self.by_row
+            else identity - grams * gives
+        )
+        alone = target * gives
+
+        def improve(k: Any, columns: Any) -> Array:
             if self.by_row:
-                overlap = (others[..., k, :] * columns).sum(axis=-2)
+                rest = (keeps[..., k, :, :] * columns).sum(axis=-2)
             else:
-                overlap = (others[..., None, :, k] @ columns)[..., 0, :]
-            column = xp.maximum(columns[..., k, :] + (alone[..., k, :] - overlap), lower[..., k])
+                rest = (keeps[..., k, None, :] @ columns)[..., 0, :]
+            column = xp.maximum(alone[..., k, :] + rest, lower[..., k, :])
             if xp is not np:
                 return columns.at[..., k, :].set(column)
             columns[..., k, :] = column
             return columns
 
-        columns = np.array(factor.mT, order="C") if xp is np else jnp.asarray(factor.mT)
         return repeat(rank, improve, columns).mT
+
+
+def _contiguous(array: Array) -> Array:
+    return np.ascontiguousarray(array) if type(array) is np.ndarray else array
 
 
 def add_grams(grams: Sequence[Array]) -> Array:
@@ -132,6 +146,28 @@ def invert(grams: Array) -> Array:
     directions that a singular matrix leaves free stay where they are.
     """
     return np.linalg.inv(_shifted(grams)) if isinstance(grams, np.ndarray) else _gauss_jordan(grams)
+
+
+def _solve_rows(grams: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Each row times the inverse of its own Gram matrix, shifted as in `invert`.
+
+    LAPACK has an overhead for each, so many small ones are eliminated together.
+    """
+    rank, count = rows.shape[-1], rows.size // rows.shape[-1]
+    if count < defaults.ROWS_AT_ONCE or rank > defaults.RANK_AT_ONCE:
+        return np.linalg.solve(_shifted(grams).mT, rows[..., None])[..., 0]
+    system = np.empty((rank, rank + 1, count), np.result_type(grams, rows))
+    system[:, :rank] = np.broadcast_to(grams, (*rows.shape, rank)).reshape(count, rank, rank).T
+    system[:, rank] = rows.reshape(count, rank).T
+    scale, floor = _shifts(rank, grams.dtype)
+    shifts = system[range(rank), range(rank)].real * (scale[0, 0] - 1) + floor[0, 0]
+    for k in range(rank):
+        system[k, k + 1 :] /= np.maximum(system[k, k].real, 0) + shifts[k]
+        system[k + 1 :, k + 1 :] -= system[k + 1 :, k, None] * system[k, k + 1 :]
+    solution = system[:, rank]
+    for k in range(rank - 1, 0, -1):
+        solution[:k] -= system[:k, k] * solution[k]
+    return solution.T.reshape(rows.shape)
 
 
 def _shifted(grams: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from jaxcpd.linalg.subspaces import leading, lift, lower, outside
 from jaxcpd.multistart.executor import LOCAL, Executor
 from jaxcpd.multistart.uncoupled import (
     als,
+    fit_alone,
     random_factors,
     rough_als,
     rough_fit,
@@ -36,7 +37,8 @@ class AlgebraicStarts:
 
     def __init__(self, objective: Objective, dtype: np.dtype, executor: Executor = LOCAL) -> None:
         self.objective, self.dtype, self.executor = objective, dtype, executor
-        self._gevds: dict[str, Gevd] = {}
+        self._approximations: dict[tuple[str, bool], Approximation] = {}
+        self._gevds: dict[int, Gevd] = {}
         # Sums must be taken in one order everywhere, wherever these will be needed.
         self._spans = {
             (name, mode.name): self._span(objective.term(name), mode)
@@ -48,34 +50,29 @@ class AlgebraicStarts:
 
     @functools.cached_property
     def needed(self) -> bool:
-        """Whether Gaussian starts are hopeless, as they are unless each coupling is simple."""
+        """Whether Gaussian starts are hopeless, as they are unless each coupling is simple.
+
+        Nor can they serve beside outliers, one of which may be large enough to earn a component.
+        """
+        if any(term.form.resistant for term in self.objective.terms):
+            return True
         shared = [mode for mode in self.objective.modes if len(mode.layout.members) > 1]
         bases = {mode.coupling.basis(mode.layout) for mode in shared}
         return bool(bases & {"union", "none"} or self.objective.penalties)
 
-    @functools.cached_property
-    def _approximations(self) -> dict[str, Approximation]:
-        found = {
-            term.name: term.form.approximation(self.objective.rank(term))
-            for term in self.objective.terms
-            if self.executor.holds(term.name)
-        }
-        return {
-            name: own._replace(tensor=own.tensor.astype(self.dtype, copy=False))
-            for name, own in found.items()
-        }
-
     def models(self, rng: np.random.Generator, attempt: int) -> Models:
+        """Outliers are drawn in to a rough fit or, in case that missed a peak, only clipped."""
         fitness = {term.name: self._fitness(term) for term in self.objective.terms}
         waiting = sorted(self.objective.terms, key=lambda t: (fitness[t.name], -float(t.precision)))
         leaders = sum(own == fitness[waiting[0].name] for own in fitness.values())
+        cleaned = attempt // leaders % 2 == 0
         placed: Models = {}
         reached: set[str] = set()
         turn: int | None = attempt % leaders
         while turn is not None:
             term = waiting.pop(turn)
             own = (
-                self._place(term, placed, rng, attempt < leaders)
+                self._place(term, placed, rng, attempt < leaders, cleaned)
                 if self.executor.holds(term.name)
                 else None
             )
@@ -103,17 +100,28 @@ class AlgebraicStarts:
         shape = term.form.stored_shape
         return sum(n > 1 for n in shape) < 3, mapped, gevd_axes(shape, rank) is None, -rank
 
-    def _place(self, term: Term, placed: Models, rng: np.random.Generator, first: bool) -> CP:
-        tensor, mask, bases = approximation = self._approximations[term.name]
+    def _approximation(self, term: Term, cleaned: bool = True) -> Approximation:
+        key, rank = (term.name, cleaned and term.form.resistant), self.objective.rank(term)
+        if key not in self._approximations:
+            own = (term.form.cleaned(rank, fit_alone) if cleaned else term.form).approximation(rank)
+            self._approximations[key] = own._replace(
+                tensor=own.tensor.astype(self.dtype, copy=False)
+            )
+        return self._approximations[key]
+
+    def _place(
+        self, term: Term, placed: Models, rng: np.random.Generator, first: bool, cleaned: bool
+    ) -> CP:
+        tensor, entry_weights, bases = approximation = self._approximation(term, cleaned)
         form = as_form(approximation)
         rank, guesses = self.objective.rank(term), self._guesses(term, placed)
         held = {axis: ~np.isnan(guess[0]) for axis, guess in guesses.items()}
         complete = [axis for axis in held if held[axis].all()]
         if not complete and not (held and self._fitness(term)[0]):
-            if term.name not in self._gevds:
-                self._gevds[term.name] = Gevd(tensor, rank)
+            if id(tensor) not in self._gevds:
+                self._gevds[id(tensor)] = Gevd(tensor, rank)
             factors = rough_fit(
-                form, self._gevds[term.name], rng, first, polished=len(self.objective.terms) > 1
+                form, self._gevds[id(tensor)], rng, first, polished=len(self.objective.terms) > 1
             )
             factors = [lift(basis, factor) for basis, factor in zip(bases, factors)]
             costs = self._disagreement(term, factors, placed) + self._absence(term, factors, placed)
@@ -123,7 +131,7 @@ class AlgebraicStarts:
             return CP(np.ones(rank), [factor[:, order] for factor in factors])
         factors = random_factors(tensor, rank, rng)
         given = {axis: lower(bases[axis], np.nan_to_num(guess)) for axis, guess in guesses.items()}
-        if tall := [axis for axis in complete if tensor.shape[axis] >= rank and mask is None]:
+        if tall := [k for k in complete if tensor.shape[k] >= rank and entry_weights is None]:
             factors = factors_given(tensor, tall[0], given[tall[0]])
         for axis in held:
             factors[axis] = np.where(held[axis], given[axis], factors[axis])
@@ -208,7 +216,7 @@ class AlgebraicStarts:
         shape = term.form.shape[axis], min(rank, term.form.stored_shape[axis])
         if not self.executor.holds(term.name):
             return self._among(mode).total(np.zeros(shape, self.dtype))
-        tensor, _, bases = self._approximations[term.name]
+        tensor, _, bases = self._approximation(term)
         span = lift(bases[axis], leading([unfold(tensor, axis)], rank)[0])
         return self._among(mode).total(span)
 

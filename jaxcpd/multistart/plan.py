@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.data import progress
+from jaxcpd.linalg.node import changed
 from jaxcpd.multistart.batches import Start, run_starts
 from jaxcpd.multistart.executor import LOCAL, Executor
 from jaxcpd.multistart.starts import Given, StartingPoints
@@ -21,12 +22,14 @@ class Plan(NamedTuple):
     """Stages of solvers. A later one takes over only if the best start has run out of steps.
 
     If the plan `prunes`, starts that have plainly lost are ended, and only the best few go on.
+    A step that gains a `negligible` loss ends a start.
     """
 
     solvers: tuple[Solver, ...]
     executor: Executor = LOCAL
     prunes: bool = False
     done: tuple[Solver, ...] = ()
+    negligible: float = 0.0
 
     def for_refinement(self) -> "Plan":
         return Plan(tuple(solver.for_refinement() for solver in self.solvers), self.executor)
@@ -68,6 +71,7 @@ def multistart(
     while True:
         solver, *later = plan.solvers
         horizon = solver.max_steps * (defaults.HORIZON if later else 1) if plan.prunes else None
+        solver = changed(solver, negligible=plan.negligible)
         placement = plan.executor.place(objective, solver, like)
         for ended, share in run_starts(
             objective, solver, points, placement, plan.executor, horizon

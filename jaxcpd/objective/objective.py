@@ -92,7 +92,9 @@ class Objective(Node):
     @functools.cached_property
     def exact_modes(self) -> set[str]:
         """The modes whose update is sure to lower the loss."""
-        inexact = {m for t in self.terms for m in t.modes if not t.is_quadratic_in(m)}
+        inexact = {
+            m for t in self.terms for m in t.modes if not t.form.majorises or len(t.axes(m)) > 1
+        }
         descending = {mode.name for mode in self.modes if mode.descends and not self.penalties}
         return descending.difference(inexact, self._penalised_modes)
 

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxcpd.compression.cores import groups, in_bases, recompressed, same_bases
 from jaxcpd.compression.joint import Joint, joint_bases
+from jaxcpd.compression.surrogates import in_memory
 from jaxcpd.constraints.nonnegative import NonNegative
 from jaxcpd.constraints.parse import Request, parse_constraints, ridge_of
 from jaxcpd.couplings.base import Coupling
@@ -22,15 +23,17 @@ from jaxcpd.data.align import Labels, align
 from jaxcpd.data.checks import known, listed, positive
 from jaxcpd.data.dataset import Data, as_array
 from jaxcpd.data.gather import check_connected, named_sets
+from jaxcpd.data.levels import Levels
 from jaxcpd.data.stored import Values
 from jaxcpd.data.threads import worker_threads
-from jaxcpd.forms.base import Form
+from jaxcpd.forms.base import Form, Source
 from jaxcpd.forms.choice import form_of, with_values
 from jaxcpd.forms.projection import Projection
 from jaxcpd.linalg.arrays import Array, Tree, double, narrowed, precise
 from jaxcpd.linalg.node import changed
 from jaxcpd.multistart.executor import LOCAL, Executor
 from jaxcpd.multistart.starts import random_models
+from jaxcpd.multistart.uncoupled import fit_alone
 from jaxcpd.objective.objective import Models, Objective
 from jaxcpd.objective.term import Term
 from jaxcpd.objective.unseen import check_unseen
@@ -99,15 +102,17 @@ class Problem:
         sets, self.labels = align(sets, lambda name, mode: given.get(mode, Exact()).aligns(name))
         ranks = {name: len(own) for name, own in components.items()}
 
+        levels = {name: Levels.of(name, d.values, d.sigma) for name, d in sets.items()}
         held = {
-            n: form_of(n, d.values, d.loss, ranks[n]) for n, d in sets.items() if executor.holds(n)
+            n: form_of(Source(n, d.values, ranks[n], fit_alone, d.loss, levels[n]))
+            for n, d in sets.items()
+            if executor.holds(n)
         }
+        sets |= {n: changed(sets[n], sigma=own.typical) for n, own in levels.items() if own}
         forms = executor.gather_forms(held, sets)
-        levels, self.rough_sigmas = sigmas(sets, forms, ranks, executor)
+        noise, self.rough_sigmas = sigmas(sets, forms, ranks, executor)
         terms = {
-            n: Term(
-                n, d.modes, forms[n], levels[n], float(d.weight), ridge_of(requests, n, d.modes)
-            )
+            n: Term(n, d.modes, forms[n], noise[n], float(d.weight), ridge_of(requests, n, d.modes))
             for n, d in sets.items()
         }
         wide = double(self.dtype)
@@ -125,7 +130,11 @@ class Problem:
         self.forms, self.executor = forms, executor
 
     def tree_flatten(self) -> tuple[tuple, tuple]:
-        return (self.objective, self.requests), (self.dtype, self.listed, self.compressed)
+        return (in_memory(self.objective), self.requests), (
+            self.dtype,
+            self.listed,
+            self.compressed,
+        )
 
     @classmethod
     def tree_unflatten(cls, static: tuple, children: tuple) -> "Problem":
@@ -203,16 +212,7 @@ class Problem:
         problem = self._with_values(values) if values else self
         if given or rank is not None:
             problem = problem._with_model(given, rank)
-        terms = tuple(
-            changed(t, sigma=positive(sigma[t.name], f"The sigma of data set {t.name!r}"))
-            if t.name in sigma
-            else t
-            for t in problem.objective.terms
-        )
-        rough = [name for name in problem.rough_sigmas if name not in sigma]
-        return changed(
-            problem, objective=changed(problem.objective, terms=terms), rough_sigmas=rough
-        )
+        return problem._with_sigmas(sigma) if sigma else problem
 
     def pure(self, params: Tree = None) -> Objective:
         """The objective with leaves that JAX accepts, checked against any parameters given."""
@@ -225,6 +225,11 @@ class Problem:
                     "is compressed differently. After replace(values=...), call compress() again."
                 )
         return objective
+
+    def in_memory(self) -> "Problem":
+        """The problem with the data sets that have gaps, entry weights or a loss loaded."""
+        forms = self.forms and {name: form.in_memory() for name, form in self.forms.items()}
+        return changed(self, objective=in_memory(self.objective), forms=forms)
 
     def whole(self) -> Objective:
         """The objective over the full data."""
@@ -251,8 +256,8 @@ class Problem:
     def _with_values(self, values: Mapping[str, Values]) -> "Problem":
         whole, forms = self.whole(), dict(self._forms())
         for name, new in values.items():
-            rank = whole.rank(whole.term(name))
-            forms[name] = with_values(forms[name], name, as_array(new), rank, self.dtype)
+            source = Source(name, as_array(new), whole.rank(whole.term(name)), fit_alone)
+            forms[name] = with_values(forms[name], source, self.dtype)
         return changed(
             self,
             objective=changed(
@@ -262,6 +267,22 @@ class Problem:
             forms=forms,
             projections={},
             rough_sigmas=[name for name in self.rough_sigmas if name not in values],
+        )
+
+    def _with_sigmas(self, sigmas: Mapping[str, Any]) -> "Problem":
+        terms, forms = {term.name: term for term in self.objective.terms}, dict(self.forms or {})
+        for name, sigma in sigmas.items():
+            if not np.ndim(sigma):
+                sigma = positive(sigma, f"The sigma of data set {name!r}")
+            form, sigma = terms[name].form.with_sigma(name, sigma)
+            if form is not terms[name].form and forms:
+                forms[name] = form
+            terms[name] = changed(terms[name], form=form, sigma=sigma)
+        return changed(
+            self,
+            objective=changed(self.objective, terms=tuple(terms.values())),
+            forms=forms or None,
+            rough_sigmas=[name for name in self.rough_sigmas if name not in sigmas],
         )
 
     def _with_model(self, given: Mapping[str, Coupling], rank: Any) -> "Problem":

@@ -165,8 +165,9 @@ def sketch(
     matrices = {mode: _random_matrix(mode, lengths[mode], n, seed) for mode, n in sizes.items()}
     small = {}
     for name, own in sets.items():
-        if own.loss is not None:
-            raise ValueError(f"Data set {name!r} has its own loss, which projection does not keep.")
+        if own.loss is not None or np.ndim(own.sigma):
+            what = "an array of sigmas" if own.loss is None else "its own loss"
+            raise ValueError(f"Data set {name!r} has {what}, which projection does not keep.")
         with showing(progress):
             values = _projected(name, own.values, [matrices.get(mode) for mode in own.modes])
         small[name] = Data(values, own.modes, sigma=own.sigma, weight=own.weight)

@@ -1,13 +1,13 @@
 """Alternating least squares."""
 
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 
 from jaxcpd import defaults
+from jaxcpd.linalg.anderson import History
 from jaxcpd.linalg.arrays import Array, Scalar, Tree, namespace
 from jaxcpd.linalg.node import changed, declares, static
-from jaxcpd.linalg.solves import invert
 from jaxcpd.linalg.trees import flattened, select, unflattened
 from jaxcpd.objective.mode import Mode
 from jaxcpd.objective.objective import Objective
@@ -16,18 +16,6 @@ from jaxcpd.solvers.base import Iterate, Solver, penalty_objection
 from jaxcpd.solvers.consensus import Consensus
 from jaxcpd.solvers.stationarity import shortfall
 from jaxcpd.solvers.sweep import sweep
-
-
-class History(NamedTuple):
-    """Parameters are flat here. A sweep's `residual` is its output less its input."""
-
-    streak: Array
-    """The sweeps in a row that have lowered the loss."""
-    residual: Array
-    moves: Array
-    """How the latest sweeps' outputs differed from the ones before, newest first."""
-    changes: Array
-    """The same for their residuals. Only those within the streak are of use."""
 
 
 class ALS(Solver):
@@ -73,11 +61,7 @@ class ALS(Solver):
     def init(self, objective: Objective, params: Tree) -> Tree:
         if not self.accelerates:
             return ()
-        batch = objective.batch(params)
-        zero = 0 * flattened(params, batch)
-        xp = namespace(zero)
-        none = xp.zeros((*batch, self.depth, zero.shape[-1]), zero.dtype)
-        return History(xp.zeros(batch, np.int32), zero, none, none)
+        return History.empty(flattened(params, objective.batch(params)), self.depth)
 
     def step(self, objective: Objective, iterate: Iterate) -> Iterate:
         if not self.accelerates:
@@ -91,12 +75,8 @@ class ALS(Solver):
         error, swept = objective.error(params), flattened(params, past.streak.shape)
         fell, residual = iterate.error - error, swept - ahead
         # A leap can land on a point that is no better, so only a plain sweep may end a fit.
-        gained = fell > self.tol * abs(error) + objective.rounding(error)
-        moves, changes = (
-            _pushed(swept - point, past.moves),
-            _pushed(residual - past.residual, past.changes),
-        )
-        carry = History((past.streak + 1) * gained, residual, moves, changes)
+        gained = fell > self.enough(error) + objective.rounding(error)
+        carry = past.after(swept - point, residual, gained)
         params, error = select((fell > 0) | plain, (params, error), iterate[:2])
         return Iterate(params, error, xp.where(plain, abs(fell), np.inf), carry)
 
@@ -124,28 +104,8 @@ class ALS(Solver):
         return sweep(objective, params, self.update)
 
     def _leap(self, past: History) -> Array:
-        """Anderson's mixture of the latest moves, which would cancel the residual if all were
-        linear.
-
-        Near a saddle or in a swamp that points back uphill. Nesterov's momentum then serves
-        instead.
-        """
-        xp, changes, residual = (
-            namespace(past.streak),
-            past.changes.conj(),
-            past.residual[..., None],
-        )
-        recent = past.streak[..., None, None] > np.arange(1, self.depth + 1)
-        overlaps = xp.where(recent & recent.mT, (changes @ past.changes.mT).real, 0)
-        mixture = xp.where(recent, -(changes @ residual).real.mT, 0) @ invert(overlaps)
-        leap = mixture @ past.moves
-        onwards = (leap.conj() @ residual).real[..., 0, 0] > 0
-        return select(onwards, leap[..., 0, :], momentum(past))
-
-
-def momentum(past: History) -> Array:
-    move = past.moves[..., 0, :]
-    return (past.streak / (past.streak + 3)).astype(move.real.dtype)[..., None] * move
+        leap, onwards = past.leap()
+        return select(onwards, leap, past.momentum())
 
 
 def measured_modes(objective: Objective) -> list[str]:
@@ -164,10 +124,6 @@ def measured_modes(objective: Objective) -> list[str]:
         )
 
     return [mode.name for mode in objective.modes if measured(mode)]
-
-
-def _pushed(newest: Array, older: Array) -> Array:
-    return namespace(newest, older).concatenate([newest[..., None, :], older[..., :-1, :]], axis=-2)
 
 
 class BlockDescent(ALS):

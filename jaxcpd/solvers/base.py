@@ -35,6 +35,8 @@ class Solver(Node):
 
     tol: float
     max_steps: int
+    negligible: float
+    """A gain in loss that ends a start whatever `tol` is. `fit` sets it where more is to come."""
 
     alternates: ClassVar[bool] = False
     """Whether a step solves for each factor afresh, so that their columns can be reset between."""
@@ -45,6 +47,11 @@ class Solver(Node):
     def __init__(self, tol: float, max_steps: int) -> None:
         self.tol = positive(tol, "tol", or_zero=True)
         self.max_steps = min(whole(max_steps, "max_steps", least=0), 2**31 - 1)
+        self.negligible = 0.0
+
+    def enough(self, error: Array) -> Array:
+        """The gain at which a start ends, but for rounding."""
+        return self.tol * abs(error) + self.negligible
 
     @abc.abstractmethod
     def init(self, objective: Objective, params: Tree) -> Tree:

@@ -77,8 +77,8 @@ def advance(objective: Objective, solver: Solver, state: State, count: int) -> S
     if xp is np and not at_rest.any():
         return state
     params, error = state.iterate[:2]
-    share = xp.maximum(defaults.STALL_MARGIN * solver.tol, defaults.STATIONARY)
-    small = share * abs(error) + defaults.STALL_MARGIN * objective.rounding(error)
+    small = defaults.STALL_MARGIN * (solver.enough(error) + objective.rounding(error))
+    small = xp.maximum(small, defaults.STATIONARY * abs(error))
     # Singular blocks, and losses that cancel, blur the gradient by up to this much.
     small += np.finfo(error.dtype).eps * objective.energy
     stalled = at_rest & (solver.shortfall(objective, params) > small)
@@ -99,7 +99,7 @@ def advance_batch(objective: Objective, solver: Solver, states: State, count: in
 
 def _code(objective: Objective, solver: Solver, iterate: Iterate, steps: Array) -> Array:
     xp, error = namespace(iterate.error), iterate.error
-    small = solver.tol * abs(error) + objective.rounding(error)
+    small = solver.enough(error) + objective.rounding(error)
     code = xp.where(
         iterate.gain <= small,
         int(Code.CONVERGED),

@@ -125,7 +125,7 @@ def test_hals_solves_non_negative_least_squares_with_a_column_held(by_row):
     quadratic = Quadratic(grams if by_row else grams[0], (targets[:, None] @ designs)[:, 0])
     factor = start = rng.random((5, 4))
     for _ in range(200):
-        factor = quadratic.bounded_minimiser(factor, np.zeros(4), np.arange(4) > 0)
+        factor = quadratic.bounded_minimiser(factor, np.zeros((1, 4)), np.arange(4) > 0)
     for design, target, first, row in zip(
         np.broadcast_to(designs, (5, 9, 4)), targets, start[:, 0], factor
     ):
@@ -186,7 +186,7 @@ def test_a_batch_covers_problems_as_well_as_starts(solver, gaps):
 @pytest.mark.parametrize("loss", [cpd.Huber(), cpd.Poisson()], ids=["Huber", "Poisson"])
 def test_a_loss_in_closed_form_has_the_slope_that_autodiff_gives(loss):
     counts = np.arange(8.0).repeat(5)
-    means, loss = np.tile([-0.5, 1e-7, 0.3, 4.2, 50], 8), loss.bind("x", counts)
+    means = np.tile([-0.5, 1e-7, 0.3, 4.2, 50], 8)
     np.testing.assert_allclose(
         loss.descent(counts, means, 1.5), Loss.descent(loss, counts, means, 1.5)
     )
