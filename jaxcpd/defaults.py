@@ -111,6 +111,8 @@ TRIMMING_ROUNDS = 3
 """Refits without the outliers of the last. The set of them has settled by then."""
 HUBER = 1.345
 """Huber's threshold, in deviations. It is 95% as efficient as least squares on Gaussian noise."""
+FITS_OUTLIERS = 0.01
+"""A start this share behind in the bounded loss is at another optimum, not merely unfinished."""
 REWEIGHTINGS = 8
 """The most reweighted fits from a trimmed one to Huber's. A clipped peak needs two or three."""
 
@@ -143,6 +145,9 @@ HANDED_ON = 3
 """How many unfinished starts go on with the next solver, whose steps are dearer."""
 HORIZON = 10
 """With a faster solver to come, a start has this many times its solver's steps to catch up."""
+STRAGGLING, AGREED_ERROR = 2, 1e-3
+"""Once most starts, so random ones too, agree to this share of the cores' error, the rest have this
+many times as many steps to catch up."""
 TIE = 1e-10
 """Losses this close, as a share, differ only by tolerance and rounding."""
 AT_BEST = 1e-6

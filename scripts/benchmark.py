@@ -5,6 +5,7 @@ it has one, and the data is then put there first.
 """
 
 import argparse
+import functools
 import multiprocessing
 import os
 import subprocess
@@ -25,6 +26,7 @@ import peers
 import tensorly.datasets
 
 import jaxcpd as cpd
+from jaxcpd.linalg.node import changed
 
 COLD = """
 import numpy as np, jaxcpd as cpd
@@ -64,7 +66,7 @@ def placed(data: dict[str, cpd.Data]) -> dict[str, cpd.Data]:
     if jax.default_backend() == "cpu":
         return data
     with jax.enable_x64(True):
-        return {name: cpd.Data(jax.device_put(d.values), d.modes) for name, d in data.items()}
+        return {name: changed(own, values=jax.device_put(own.values)) for name, own in data.items()}
 
 
 def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
@@ -257,6 +259,46 @@ def floors() -> None:
     )
 
 
+def imperfect() -> None:
+    """What real measurements add to a warm fit of two 150^3 tensors of rank 6, at 25 dB."""
+    rng, rows = np.random.default_rng(0), np.arange(150)
+    shared, shape = rng.random((150, 6)), (150,) * 3
+    clean = [np.einsum("ir,jr,kr->ijk", shared, *rng.random((2, 150, 6))) for _ in range(2)]
+    sigmas = [np.sqrt(np.mean(own**2)) * 10 ** (-25 / 20) for own in clean]
+    a, b = (rng.normal(own, sigma) for own, sigma in zip(clean, sigmas))
+    uneven = sigmas[0] * 10 ** rng.uniform(-0.5, 0.5, shape)
+
+    def case(values: np.ndarray, fit: dict[str, Any] | None = None, **own: Any) -> Callable:
+        data = {"a": cpd.Data(values, tuple("sij"), **own), "b": cpd.Data(b, tuple("skl"))}
+        return functools.partial(cpd.fit, placed(data), **{"rank": 6} | (fit or {}))
+
+    def without(gaps: np.ndarray) -> Callable:
+        return case(np.where(gaps, np.nan, a))
+
+    spikes = 10 * a.max() * rng.random(shape) * (rng.random(shape) < 0.02)
+    plain, cases = (
+        case(a),
+        {
+            "one NaN": without(np.arange(a.size).reshape(shape) == 1000),
+            "40 absent samples": without(rng.permutation(rows)[:, None, None] < 40),
+            "30% missing at random": without(rng.random(shape) < 0.3),
+            "a diagonal band missing": without(abs(rows[:, None] - rows) < 10),
+            "a triangle missing": without(rows[:, None] < rows - 10),
+            "2% spikes, with `Huber()`": case(a + spikes, loss=cpd.Huber()),
+            "a sigma for each entry": case(rng.normal(clean[0], uneven), sigma=uneven),
+            "counts, with `Poisson()`": case(rng.poisson(30 * clean[0]), loss=cpd.Poisson()),
+            "(both) `NonNegative()`": case(a, {"constraints": cpd.NonNegative()}),
+            "(both) rank 7": case(a, {"rank": 7}),
+        },
+    )
+    print("| one of the two has | first call | warm | times the plain fit |\n" + "|---" * 4 + "|")
+    plain()
+    for label, fit in cases.items():
+        first, turns = timed(fit)[0], [(timed(fit)[0], timed(plain)[0]) for _ in range(7)]
+        warm, base = np.median(turns, axis=0)
+        print(f"| {label} | {first:.2f} s | {warm:.2f} s | {warm / base:.1f} |")
+
+
 def growth() -> None:
     """From two 100^3 tensors of rank 5 with 8 starts, one thing changed at a time."""
     cases = {
@@ -332,7 +374,7 @@ def lengths() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    about = "real, synthetic, floors, growth, compiling or lengths; by default all"
+    about = "real, synthetic, floors, imperfect, growth, compiling or lengths; by default all"
     parser.add_argument("parts", nargs="*", help=about)
     about = "the folder of nway/, milk/ and serology/; sets that are not there are skipped"
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help=about)
@@ -343,6 +385,7 @@ def main() -> None:
         "real": lambda: rows.extend(table(real(options.data))),
         "synthetic": lambda: rows.extend(table(synthetic())),
         "floors": floors,
+        "imperfect": imperfect,
         "growth": growth,
         "compiling": compiling,
         "lengths": lengths,

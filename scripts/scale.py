@@ -17,7 +17,7 @@ import numpy as np
 import zarr
 
 import jaxcpd as cpd
-from jaxcpd.forms import dense, fibres, projection
+from jaxcpd.data import blocks
 
 RANK = 10
 NAMES = ("a", "b")
@@ -49,7 +49,7 @@ def opened(kind: str, length: int, name: str, folder: Path) -> Any:
         return np.load(folder / f"{name}.npy")
     if kind == "memmap":
         return np.load(folder / f"{name}.npy", mmap_mode="r")
-    if kind == "HDF5":
+    if "HDF5" in kind:
         return h5py.File(folder / f"{name}.h5")["x"]
     if kind == "Zarr":
         return zarr.open_array(folder / f"{name}.zarr", mode="r")
@@ -63,7 +63,7 @@ def opened(kind: str, length: int, name: str, folder: Path) -> Any:
 def write(kind: str, length: int, folder: Path) -> None:
     for name in NAMES:
         source, chunks = Generated(length, name), (100, 100, 100)
-        if kind == "HDF5":
+        if "HDF5" in kind:
             file = h5py.File(folder / f"{name}.h5", "w")
             target = file.create_dataset("x", source.shape, float, chunks=chunks)
         elif "Zarr" in kind:
@@ -72,26 +72,24 @@ def write(kind: str, length: int, folder: Path) -> None:
         else:
             target = np.lib.format.open_memmap(folder / f"{name}.npy", "w+", float, source.shape)
         for first in range(0, length, 100):
-            target[first : first + 100] = source[
-                slice(first, first + 100), slice(None), slice(None)
-            ]
+            slab = source[slice(first, first + 100), slice(None), slice(None)]
+            if "gaps" in kind:
+                slab[:, abs(np.subtract.outer(*2 * [np.arange(length)])) < length / 16] = np.nan
+                slab[np.random.default_rng(first).random(slab.shape) < 0.1] = np.nan
+            target[first : first + 100] = slab
 
 
 def measure(kind: str, length: int, folder: Path) -> tuple[cpd.Result, float, float, float]:
     """The result, the passes over each tensor, the peak resident memory in MB, and the seconds."""
-    passes, reduce = [], projection.reduce_blocks
-    for module in (projection, fibres, dense):
-        module.reduce_blocks = lambda *a: passes.append(1) or reduce(*a)
-    data = {n: cpd.Data(opened(kind, length, n, folder), ("s", n + "1", n + "2")) for n in NAMES}
+    passes, added = [], blocks.added  # Each pass ends by adding up its blocks' parts.
+    blocks.added = lambda *parts: passes.append(1) or added(*parts)
+    names = NAMES[:1] if "gaps" in kind else NAMES
+    data = {n: cpd.Data(opened(kind, length, n, folder), ("s", n + "1", n + "2")) for n in names}
     began = time.perf_counter()
     result = cpd.fit(data, RANK)
     seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return (
-        result,
-        len(passes) / 2,
-        peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024),
-        seconds,
-    )
+    megabytes = peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    return result, len(passes) / len(names), megabytes, seconds
 
 
 def apart(function: Any, *arguments: Any) -> Any:
@@ -103,7 +101,8 @@ def main() -> None:
     kinds = ["in memory", "memmap", "HDF5", "Zarr", "Dask on Zarr", "generated"]
     print("| two tensors | each | passes | peak memory | time | 1 - match, in memory | truth |")
     print("|---" * 7 + "|")
-    for kind, length in [(kind, 500) for kind in kinds] + [("generated", 1078)]:
+    others = [("generated", 1078), ("HDF5, one tensor, with gaps", 400)]
+    for kind, length in [(kind, 500) for kind in kinds] + others:
         with tempfile.TemporaryDirectory() as folder:
             if kind != "generated":
                 apart(write, kind, length, Path(folder))
@@ -112,11 +111,13 @@ def main() -> None:
             reference = result
         truth = {name: Generated(length, name).model for name in NAMES}
         gaps = [
-            f"{1 - min(cpd.match_score(result[n], other[n]) for n in NAMES):.0e}" if other else ""
+            f"{1 - min(cpd.match_score(result[n], other[n]) for n in result.models):.0e}"
+            if other
+            else ""
             for other in (reference if length == 500 else None, truth)
         ]
         print(
-            f"| {kind} | {8e-9 * length**3:.0f} GB | {passes:g} | {peak:,.0f} MB |",
+            f"| {kind} | {8e-9 * length**3:.2g} GB | {passes:g} | {peak:,.0f} MB |",
             f"{seconds:.0f} s | " + " | ".join(gaps) + " |",
             flush=True,
         )

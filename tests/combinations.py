@@ -21,8 +21,8 @@ import jaxcpd as cpd
 FEATURES = {
     "coupling": "exact listed independent partial subspace noisy linear custom",
     "constraint": "free nonnegative unimodal simplex orthogonal fixed proximal l1 smooth ridge",
-    "loss": "squared huber poisson expectile",
-    "form": "dense uncompressed stored masked completion sparse complex",
+    "loss": "squared weighted huber poisson expectile",
+    "form": "dense uncompressed stored masked streamed completion sparse complex",
     "solver": "default als newton lbfgs adam",
 }
 FEATURES = {kind: names.split() for kind, names in FEATURES.items()}
@@ -44,6 +44,7 @@ REFUSED = {
 """Pairs that no fit can serve, and words from the reason that users get."""
 
 LENGTH, RANK = 24, 3
+LARGE = {"completion": (106, 105), "sparse": (106, 105), "streamed": (121, 118)}
 DRIFT, TIE, L1, SMOOTH, RIDGE = 0.05, 5e3, 5.0, 50.0, 1e-3
 PATTERN = np.arange(LENGTH)[:, None] % 8 != np.arange(4)
 HALVE = cpd.resampling(np.arange(LENGTH), np.arange(0.5, LENGTH, 2), "average")
@@ -111,7 +112,7 @@ def build(case):
     for name, own in columns(case).items():
         shared = HALVE @ latent if (case.coupling, name) == ("linear", "b") else latent
         form = case.form if name == "a" or case.form == "complex" else "dense"
-        lengths = (106, 105) if form in ("completion", "sparse") else (13, 9 + (name == "b"))
+        lengths = LARGE.get(form, (13, 9 + (name == "b")))
         private = [rng.gamma(1.0, size=(n, RANK)) for n in lengths]
         if form == "sparse":
             private = [f * (rng.permutation(len(f))[:, None] < 30) for f in private]
@@ -129,14 +130,21 @@ def build(case):
 def measured(rng, clean, loss, form):
     """Values that single precision holds exactly, so that a change of dtype changes nothing."""
     noise = rng.standard_normal((*clean.shape, 2)) @ [1, 1j if form == "complex" else 0]
-    values = clean + 2 * noise
+    values = clean + noise * (sigmas(clean.shape) if loss == "weighted" else 2)
     if loss == "huber":
         values += 40 * noise * (rng.random(clean.shape) < 0.02)
     if loss == "poisson":
         values = rng.poisson(abs(clean)).astype(clean.dtype)
     values *= clean != 0 if form == "sparse" else 1
-    values[rng.random(clean.shape) < {"masked": 0.25, "completion": 0.95}.get(form, 0)] = np.nan
+    missing = {"masked": 0.25, "streamed": 0.1, "completion": 0.95}.get(form, 0)
+    values[rng.random(clean.shape) < missing] = np.nan
+    if form == "streamed":
+        values[:, abs(np.subtract.outer(*map(np.arange, clean.shape[1:]))) < 8] = np.nan
     return values.astype("F" if form == "complex" else "f").astype(values.dtype)
+
+
+def sigmas(shape):
+    return 2.0 ** np.random.default_rng(0).integers(0, 4, shape)
 
 
 class Stored:
@@ -168,17 +176,20 @@ def data_of(study, rearranged=False):
     for name in "ba" if rearranged else "ab":
         array = xr.DataArray(study.values[name], dims=MODES[name])
         array = array.assign_coords(s=np.arange(len(array)))
-        form = case.form if name == "a" else "dense"
+        form, sigma = case.form if name == "a" else "dense", array.copy(data=sigmas(array.shape))
         if rearranged:
             array = (array * units(case)[name]).astype("F" if array.dtype.kind == "c" else "f")
+            sigma = sigma * units(case)[name]
             aligned = case.coupling not in ("independent", "linear")
             if name == "a" and aligned and form not in ("stored", "completion", "sparse"):
                 array = array[np.random.default_rng(0).permutation(LENGTH)]
             array = array.transpose(*np.roll(MODES[name], 1 + (name == "b")))
         values = {"stored": Stored, "sparse": scipy.sparse.coo_array, "completion": observed}
+        weighted = (case.loss, name) == ("weighted", "a")
         data[name] = cpd.Data(
             values[form](array.values) if form in values else array,
             array.dims,
+            sigma=sigma.sel(s=array["s"]).transpose(*array.dims).values if weighted else None,
             loss=losses.get(case.loss) if name == "a" else None,
             absent="missing" if form == "completion" else "zero",
         )
@@ -248,6 +259,7 @@ def loss_of(study, result):
         errors, limit = abs(x - m), 1.345 * sigma
         each = {
             "squared": lambda: errors**2,  # noqa: B023
+            "weighted": lambda: (sigma * errors / sigmas(seen.shape)[seen]) ** 2,  # noqa: B023
             "huber": lambda: 2 * scipy.special.huber(limit, errors),  # noqa: B023
             "poisson": lambda: deviance(x, m),  # noqa: B023
             "expectile": lambda: np.where(x > m, 1.5, 0.5) * errors**2,  # noqa: B023

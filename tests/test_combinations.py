@@ -16,6 +16,7 @@ UNMET = {
 }
 QUICK = [
     c.Case("exact", "nonnegative", "squared", "masked", "default"),
+    c.Case("partial", "nonnegative", "weighted", "streamed", "default"),
     c.Case("listed", "fixed", "squared", "stored", "als"),
     c.Case("partial", "ridge", "squared", "complex", "newton"),
     c.Case("independent", "free", "squared", "completion", "default"),

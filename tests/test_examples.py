@@ -69,6 +69,12 @@ def test_indian_pines(run):
     assert run("examples/indian_pines.py")["snr"] > 27.5
 
 
+def test_kinetic(run):
+    result = run("examples/kinetic.py")["result"]
+    assert result.converged and result.explained["data"] == pytest.approx(0.998737, abs=5e-7)
+    assert "on cores" in str(result) and Path("output/kinetic.png").exists()
+
+
 def test_dorrit(run):
     correlations = run("examples/dorrit.py", real_file("nway/dorrit.mat"))["correlations"]
     np.testing.assert_allclose(correlations["least squares"], [0.43, 0.997, 0.96, 0.75], atol=0.01)

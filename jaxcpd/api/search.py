@@ -29,6 +29,7 @@ from jaxcpd.linalg.arrays import Tree, double
 from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.node import changed
 from jaxcpd.multistart.algebraic import AlgebraicStarts
+from jaxcpd.multistart.outliers import without_fitted_outliers
 from jaxcpd.multistart.plan import Outcome, Plan, choose, multistart
 from jaxcpd.multistart.starts import Given, Seeded
 from jaxcpd.objective.objective import Models, Objective
@@ -88,7 +89,8 @@ class Search(NamedTuple):
         _check_memory(objective, count)
         algebraic = AlgebraicStarts(objective, dtype, problem.executor) if plan.prunes else None
         points = Seeded(objective, dtype, self.seed, count, algebraic, given)
-        return _finite(with_true_losses(problem.objective, multistart(objective, points, plan)))
+        every = without_fitted_outliers(multistart(objective, points, plan), plan)
+        return _finite(with_true_losses(problem.objective, every))
 
     def refine(self, problem: Problem, every: Outcome) -> Found:
         """The best optimum of the full data.
@@ -108,7 +110,8 @@ class Search(NamedTuple):
             problem.objective, earlier[np.argmin([s.loss for s in earlier])].params
         )
         points = Given([start.params for start in earlier])
-        every = multistart(objective, points, self._plan(objective, problem))
+        plan = self._plan(objective, problem)
+        every = without_fitted_outliers(multistart(objective, points, plan), plan)
         starts = [b._replace(steps=a.steps + b.steps) for a, b in zip(earlier, every.starts)]
         every = with_true_losses(problem.objective, every._replace(starts=starts))
         return self._refined(problem, _finite(every))

@@ -195,6 +195,10 @@ class Form(Node):
         """The data with its outliers drawn in to a rough fit, if it is `resistant`."""
         return self
 
+    def outlying_error(self, factors: Factors) -> float:
+        """If it is `resistant`, what errors add by being larger than its ordinary values are."""
+        return 0.0
+
     def noise(self, rank: int, fit: Fit) -> float | None:
         """Noise over root mean square entry; `None` if the residual cannot tell."""
         if (freedom := self.residual_freedom(rank)) < defaults.LEAST_FREEDOM:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxcpd import defaults
 from jaxcpd.forms.base import Approximation, Fit
 from jaxcpd.forms.masked import as_form
-from jaxcpd.linalg.arrays import Array
+from jaxcpd.linalg.arrays import Array, Scalar
 from jaxcpd.linalg.cp import expand
 
 
@@ -31,29 +31,35 @@ def resistant_fit(data: Approximation, rank: int, fit: Fit) -> ResistantFit:
         weights = _weights(data) * limit / np.maximum(_errors(data, best.factors), limit)
         factors = fit(as_form(data._replace(weights=weights)), rank, start=best.factors)
         best = ResistantFit(factors, _deviation(data, _errors(data, factors)))
-        if (
-            np.abs(expand(factors) - expand(before.factors)).max()
-            < defaults.OUTLIER * best.deviation
-        ):
+        move = np.abs(expand(factors) - expand(before.factors)).max()
+        if move < defaults.OUTLIER * best.deviation:
             break
     return best
 
 
-def clipped(
-    data: Approximation, quantile: float = defaults.LARGE_QUANTILE, times: float = defaults.OUTLIER
-) -> Approximation:
-    """No entry is far larger than most, so none can claim a component."""
-    sizes = np.abs(data.tensor)
-    limit = times * np.quantile(sizes[sizes > 0], quantile)
-    return data._replace(tensor=data.tensor / np.maximum(sizes / limit, 1))
+def ceiling(
+    values: np.ndarray, quantile: float = defaults.LARGE_QUANTILE, times: float = defaults.OUTLIER
+) -> float:
+    """A size that ordinary values stay below."""
+    sizes = np.abs(values)
+    return times * float(np.quantile(sizes[sizes > 0], quantile))
+
+
+def within(values: Array, limit: Scalar) -> Array:
+    """Real or complex values, cut to a size."""
+    return values / np.maximum(abs(values) / limit, 1)
+
+
+def clipped(data: Approximation, *rule: float) -> Approximation:
+    """No entry is above the `ceiling`, so none can claim a component."""
+    return data._replace(tensor=within(data.tensor, ceiling(data.tensor, *rule)))
 
 
 def winsorised(data: Approximation, found: ResistantFit) -> Approximation:
     """No entry is further from a fit than noise would take it."""
     excess = np.maximum(_errors(data, found.factors) / (defaults.OUTLIER * found.deviation), 1)
-    return data._replace(
-        tensor=data.tensor - (data.tensor - expand(found.factors)) * (1 - 1 / excess)
-    )
+    residual = data.tensor - expand(found.factors)
+    return data._replace(tensor=data.tensor - residual * (1 - 1 / excess))
 
 
 def median_deviation(values: np.ndarray, errors: np.ndarray, counts: Array | None = None) -> float:

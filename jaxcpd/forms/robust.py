@@ -19,7 +19,7 @@ from jaxcpd.forms.base import (
     pulled_back,
 )
 from jaxcpd.forms.masked import Masked, as_form
-from jaxcpd.forms.outliers import ResistantFit, clipped, resistant_fit, winsorised
+from jaxcpd.forms.outliers import ResistantFit, ceiling, clipped, resistant_fit, winsorised, within
 from jaxcpd.linalg.arrays import Array, Scalar, along, is_traced, namespace, only
 from jaxcpd.linalg.cp import expand
 from jaxcpd.linalg.node import changed, declares
@@ -117,6 +117,12 @@ class Robust(Masked):
             return self
         return as_form(winsorised(Masked.approximation(self, rank), self.resistant_fit(rank, fit)))
 
+    def outlying_error(self, factors: Factors) -> float:
+        observed, modelled, sigma = self._arguments(factors)
+        cut = modelled + within(observed - modelled, self._ceiling)
+        losses = self.loss(observed, modelled, sigma) - self.loss(cut, modelled, sigma)
+        return float(self._total(losses, observed, len(factors)))
+
     def resistant_fit(self, rank: int, fit: Fit) -> ResistantFit:
         if rank not in self._fits:
             self._fits[rank] = resistant_fit(Masked.approximation(self, rank), rank, fit)
@@ -152,6 +158,10 @@ class Robust(Masked):
     @functools.cached_property
     def _complete(self) -> bool:
         return type(self.mask) is np.ndarray and bool(self.mask.all())
+
+    @functools.cached_property
+    def _ceiling(self) -> float:
+        return ceiling(np.asarray(self.values))
 
     @functools.cached_property
     def _fits(self) -> dict[int, ResistantFit]:

@@ -41,11 +41,8 @@ def run_starts(
     and chunks depend on shapes alone, so the answer does not depend on the machine's speed or
     cores.
     """
-    offset, (room, shortest, longest) = (
-        float(objective.offset),
-        _sizes(objective, solver, placement),
-    )
-    chunk = shortest
+    room, shortest, longest = _sizes(objective, solver, placement)
+    offset, chunk, converged = float(objective.offset), shortest, list[tuple[float, int]]()
     under_way, numbers, made, best = list[State](), np.arange(0), 0, np.inf
     while made < len(points) or len(numbers):
         vacant = (max(room, placement.width) - len(numbers)) // placement.width * placement.width
@@ -59,8 +56,10 @@ def run_starts(
         with np.errstate(invalid="ignore"):
             paces = np.where(before.steps > 0, before.iterate.error - errors, np.inf) / chunk
         best = min(best, losses.min())
+        converged += zip(errors[codes == Code.CONVERGED], steps[codes == Code.CONVERGED])
+        last = horizon and min(horizon, _time_allowed(converged, best - offset, len(points)))
         for k in np.flatnonzero((codes == Code.RUNNING) & (paces > 0) & (paces < np.inf)):
-            if horizon and losses[k] - best > paces[k] * (horizon - steps[k]):
+            if last and losses[k] - best > paces[k] * max(last - steps[k], chunk):
                 codes[k] = Code.LOST
             elif (
                 paces[k] * defaults.PATIENCE < defaults.WORTH_WAITING * losses[k] * solver.effort()
@@ -84,6 +83,12 @@ def run_starts(
         chunk = max(chunk // 2, shortest) if ended else min(2 * chunk, longest)
         done = made - len(numbers) + steps[running].sum() / max(solver.max_steps, 1)
         yield ended, done / len(points)
+
+
+def _time_allowed(converged: list[tuple[float, int]], least: float, count: int) -> float:
+    """The steps that the other starts get, once most have converged to the least error."""
+    steps = [own for error, own in converged if error - least <= defaults.AGREED_ERROR * abs(least)]
+    return defaults.STRAGGLING * max(steps) if len(steps) > max(count / 2, 2) else np.inf
 
 
 def _sizes(objective: Objective, solver: Solver, placement: Placement) -> tuple[int, int, int]:

@@ -59,6 +59,12 @@ def test_known_concentrations_do_not_spoil_the_fluorescence():
     assert cpd.fit(data, 4).explained["eem"] == pytest.approx(0.9077, abs=2e-4)
 
 
+def test_milk_with_whole_visits_missing():
+    data = cpd.equal_blocks(cpd.read(real_file("milk/prepared.nc")).load())
+    result = cpd.fit(data, 2)
+    assert result.converged and result.loss == pytest.approx(2.695253, abs=1e-6)
+
+
 def test_serology_and_the_remedy_for_its_degeneracy(serology):
     data = {name: cpd.Data(values, sigma=1) for name, values in serology.items()}
     with warnings.catch_warnings():

@@ -35,6 +35,18 @@ def test_wild_entries_get_no_component(length, size, share):
     assert result.sigma == pytest.approx(sigmas, rel=0.15)
 
 
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("size", [50, 1e4])
+def test_a_start_that_fits_spikes_does_not_win_by_them(size, seed):
+    """Collinear factors have a weak direction, which a start gives up easily."""
+    rng = np.random.default_rng(seed)
+    clean = dense(np.ones(3), list(rng.random((3, 12, 3))))
+    values = np.where(rng.random(clean.shape) < 0.03, size, rng.normal(clean, 0.015))
+    result = cpd.fit(cpd.Data(values, loss=cpd.Huber()), 3)
+    assert result.converged and relative(result.reconstruct("data"), clean) < 0.02
+    assert result.loss == pytest.approx(result.starts.loss.min())
+
+
 @pytest.mark.parametrize("length", [10, 34], ids=["small", "on surrogates"])
 def test_new_values_owe_nothing_to_the_old(length):
     values = study({"t": "ijk"}, dict.fromkeys("ijk", length), 2)[0]["t"].values
