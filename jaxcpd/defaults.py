@@ -47,6 +47,9 @@ MOSTLY_MISSING = 0.12
 CROSS_ENTRIES, CROSS_SURPLUS, CROSS_LENGTH = 2**13, 20, 3
 """The sub-tensor for a first model has so many observed entries, so many for each parameter, and
 sides so many times the rank. With less, Python's overhead is most of a sweep."""
+CLEAR_PEAK, OUTSTANDING_ROW = 10, 6
+"""In the search for a missed peak, an outlier counts for at most so many deviations. An index
+stands out by so many times the median departure, which is four deviations."""
 EXTENSION_STEPS = 4
 """Reweighted regressions that extend a factor among outliers. Each leaves a third of the error."""
 EVEN_ROWS = 0.03
@@ -88,8 +91,16 @@ CLEAR_OF_NOISE = 1.3
 COMMON_DIRECTION = 0.005, 0.3
 """Squared sines: directions within 4 degrees are one however small the noise, and those beyond 33
 degrees are not however large it is."""
-DENSE_LATENT = 2048
-"""The longest latent axis of `Linear` that is diagonalised, which takes its length cubed."""
+DENSE_SPECTRUM, DENSE_MAPS = 1024, 2**26
+"""The matrices of `Linear` are diagonalised up to this rank, which takes a second, and up to this
+many entries, in 0.5 GB. Conjugate gradients make up for it beyond."""
+PREIMAGE_INNER = 1e-10, 100
+"""Conjugate gradients for the latent basis. Two diagonalised data sets need only one step."""
+LOW_RANK, OUTSTANDING = 64, 4
+"""Under constraints, Newton's method handles up to this many singular directions of those matrices,
+at a cost of their number squared. It takes those with so many times the curvature of the rest."""
+POWER_STEPS, POWER_MARGIN = 12, 1.2
+"""So many steps of the power method come within this factor of the largest eigenvalue."""
 
 # Noise levels
 
@@ -154,6 +165,8 @@ AT_BEST = 1e-6
 """Starts this close in loss are as good as each other; slow convergence leaves about this much."""
 SAME_OPTIMUM = 0.99
 """The match score above which two such starts are one optimum."""
+CLEARLY_SEEN = 1e-4
+"""A start inverts an H only where it has this share of its most curvature, to keep noise down."""
 REORDER_GAIN = 0.01
 """A given start's components are reordered only to lower their squared sines by this much."""
 MATCHING_ROUNDS = 10
@@ -177,6 +190,8 @@ NUMPY_OVERHEAD, NUMPY_CHUNK = 3e5, 4
 """Python's overhead in a sweep, as work. A heavier batch sheds ended starts every few steps."""
 NUMPY_BATCH_WORK = 2e7
 """The work in a NumPy batch at which Python's overhead no longer counts, and threads can help."""
+NUMPY_BATCH_SIZE = 2**16
+"""The entries of its factors beyond which a sweep's arrays no longer stay in cache."""
 BATCH_WORK, CPU_WIDTH = 1e6, (8, 32)
 """On a CPU, a compiled batch with more work than this, or more starts, is no faster."""
 ACCELERATOR_BATCH_WORK, ACCELERATOR_WIDTH = 1e9, 4096
@@ -215,12 +230,20 @@ WEIGHT_FALL = 1e-3
 """A non-negative weight falls at most to this share of itself at once, so it never sticks at 0."""
 SHORTEST_UPDATE = 1e-4
 """ALS gives up an update that still raises the loss at this share of its length."""
-BLOCK_TOL, BLOCK_STEPS = 1e-4, 30
-"""Conjugate gradients in a general update. The next sweep corrects what they leave."""
+BLOCK_INNER = 1e-4, 30
+"""The tolerance and steps of conjugate gradients in an update. The next sweep does the rest."""
 ADMM_ROUNDS, ADMM_INNER = 12, (0.1, 5)
 """Rounds in an update, and the tolerance and steps of conjugate gradients in each; likewise."""
 ADMM_PULL = 0.3
 """How hard ADMM ties its two copies together, as a share of the curvature's diagonal."""
+PROXIMAL_PULL = 1e-5
+"""The least diagonal of a metric, as a share of its low-rank part's. Less takes more dual steps."""
+DUAL_NEWTON = 1e-3, 30
+"""The tolerance and steps of semismooth Newton, which ends exactly once the active set is right."""
+FEW_COLUMNS = 3
+"""Up to this rank the metric is close enough, and another sweep gains as much as the active set."""
+ACTIVE_SET_INNER = 1e-2, 10
+"""The tolerance and steps of conjugate gradients on an active set, which may soon change."""
 NEWTON_INNER = 1e-2, 40
 """The tolerance and steps of conjugate gradients in a Gauss-Newton step, which may be inexact."""
 NEWTON_DAMPING = 0.1
@@ -259,6 +282,17 @@ OVERTAKES = 1e-8
 """The share by which a rival must win, so that tolerances alone do not choose it."""
 BLURRED_ERROR = 1e-6
 """Below this error, the share lost in compression is mostly rounding, so a pass measures it."""
+
+# Fusion
+
+MISFIT_LEAK = 10
+"""What a model leaves of a real scene is far from white, and sways a spectrum this many times as
+much. Over eight fits of Indian Pines, 3 to 30 all come near the best spectra for the patterns."""
+WORTH_SHRINKING = 0.01
+"""A fused tensor stays as fitted if a prior would change it by under this share of the misfit."""
+UNSOUND, HIDDEN = 0.01, 0.05
+"""If it changes by the first share of its energy, a note names the components of which the data set
+sees under the second share of what it can."""
 
 # Studies
 

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import linear_benchmark
 import matplotlib.pyplot as plt
 import numpy as np
 import peers
@@ -299,6 +300,24 @@ def imperfect() -> None:
         print(f"| {label} | {first:.2f} s | {warm:.2f} s | {warm / base:.1f} |")
 
 
+def linear(folder: Path) -> None:
+    if (path := folder / "brain/study.npz").exists():
+        print("| EEG and fMRI | sources | first call | loss | extra memory |\n" + "|---" * 5 + "|")
+        for label, nonnegative in (("Unconstrained", False), ("Non-negative", True)):
+            for copies in (1, 10):
+                seconds, loss, peak = in_new_process(
+                    linear_benchmark.ours, path, copies, nonnegative
+                )
+                print(
+                    f"| {label} | {5124 * copies:,} | {seconds:.2g} s | {loss:,.0f} | {peak:.0f} MB |"
+                )
+        loss, seconds = in_new_process(linear_benchmark.lbfgsb, path)
+        print(f"| Non-negative, three runs of L-BFGS-B | 5,124 | {seconds:.2g} s | {loss:,.0f} | |")
+    for rank in (50, 100):
+        seconds, snr = in_new_process(linear_benchmark.blind_fusion, rank)
+        print(f"Indian Pines, blind, rank {rank}: {snr:.1f} dB in {seconds:.0f} s.")
+
+
 def growth() -> None:
     """From two 100^3 tensors of rank 5 with 8 starts, one thing changed at a time."""
     cases = {
@@ -374,9 +393,11 @@ def lengths() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    about = "real, synthetic, floors, imperfect, growth, compiling or lengths; by default all"
+    about = (
+        "real, synthetic, floors, imperfect, linear, growth, compiling or lengths; by default all"
+    )
     parser.add_argument("parts", nargs="*", help=about)
-    about = "the folder of nway/, milk/ and serology/; sets that are not there are skipped"
+    about = "the folder of nway/, milk/, serology/ and brain/; absent sets are skipped"
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help=about)
     parser.add_argument("--out", type=Path, help="a folder for benchmark.png")
     options, rows = parser.parse_args(), list[Row]()
@@ -386,6 +407,7 @@ def main() -> None:
         "synthetic": lambda: rows.extend(table(synthetic())),
         "floors": floors,
         "imperfect": imperfect,
+        "linear": lambda: linear(options.data),
         "growth": growth,
         "compiling": compiling,
         "lengths": lengths,

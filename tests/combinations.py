@@ -20,19 +20,20 @@ import jaxcpd as cpd
 
 FEATURES = {
     "coupling": "exact listed independent partial subspace noisy linear custom",
-    "constraint": "free nonnegative unimodal simplex orthogonal fixed proximal l1 smooth ridge",
+    "constraint": "free nonnegative unimodal simplex orthogonal fixed partly proximal l1 smooth "
+    "graph ridge",
     "loss": "squared weighted huber poisson expectile",
     "form": "dense uncompressed stored masked streamed completion sparse complex",
     "solver": "default als newton lbfgs adam",
 }
 FEATURES = {kind: names.split() for kind, names in FEATURES.items()}
 
-HARD = ["nonnegative", "unimodal", "simplex", "orthogonal", "fixed", "proximal", "l1"]
+HARD = ["nonnegative", "unimodal", "simplex", "orthogonal", "fixed", "partly", "proximal", "l1"]
 
 REFUSED = {
     **{(c, s): "cannot keep to" for c in [*HARD, "poisson"] for s in ("newton", "lbfgs")},
-    **{(c, "adam"): "cannot keep to" for c in HARD if c not in ("nonnegative", "fixed")},
-    **{("subspace", c): "is a product" for c in [*HARD, "smooth"]},
+    **{(c, "adam"): "cannot keep to" for c in HARD if c not in ("nonnegative", "fixed", "partly")},
+    **{("subspace", c): "is a product" for c in [*HARD, "smooth", "graph"]},
     **{(c, "complex"): "needs real data" for c in ("nonnegative", "unimodal", "simplex")},
     ("custom", "als"): "not a sum of squares",
     ("custom", "newton"): "not a sum of squares",
@@ -47,6 +48,7 @@ LENGTH, RANK = 24, 3
 LARGE = {"completion": (106, 105), "sparse": (106, 105), "streamed": (121, 118)}
 DRIFT, TIE, L1, SMOOTH, RIDGE = 0.05, 5e3, 5.0, 50.0, 1e-3
 PATTERN = np.arange(LENGTH)[:, None] % 8 != np.arange(4)
+FIRST_KNOWN, EDGES = np.arange(4) == 0, np.array([(k, k + 2) for k in range(LENGTH - 2)])
 HALVE = cpd.resampling(np.arange(LENGTH), np.arange(0.5, LENGTH, 2), "average")
 ADAM = optax.adam(optax.exponential_decay(0.01, 3000, 0.1))
 
@@ -224,6 +226,8 @@ def options_of(study, rearranged=False):
         "simplex": cpd.Simplex(),
         "orthogonal": cpd.Orthogonal(),
         "fixed": cpd.Fixed(latent),
+        "partly": cpd.Fixed(np.where(FIRST_KNOWN[: latent.shape[1]], latent, np.nan)),
+        "graph": cpd.Smooth(SMOOTH, graph=EDGES),
         "proximal": cpd.Proximal(lambda matrix: patterned(matrix, pattern)),
         "l1": cpd.Sparse(L1),
         "smooth": cpd.Smooth(SMOOTH),
@@ -274,6 +278,9 @@ def loss_of(study, result):
     if case.coupling == "custom":
         total += TIE * np.sum(abs(a - b) ** 2)
     for factor in map(unit, constrained(study, result)):
+        total += (
+            SMOOTH * np.sum(abs(np.diff(factor[EDGES], axis=1)) ** 2) * (case.constraint == "graph")
+        )
         total += L1 * abs(factor).sum() * (case.constraint == "l1")
         total += (
             SMOOTH * np.sum(abs(np.diff(factor, 2, axis=0)) ** 2) * (case.constraint == "smooth")
@@ -306,5 +313,6 @@ def check_structure(study, result):
             "simplex": lambda f: f.min() >= 0 and np.allclose(f.sum(axis=0), 1),
             "orthogonal": lambda f: np.allclose(f.conj().T @ f, np.eye(f.shape[1])),
             "fixed": lambda f: np.array_equal(f, study.latent),
+            "partly": lambda f: np.array_equal(f[:, 0], study.latent[:, 0]),
             "proximal": lambda f: np.array_equal(f, patterned(f)),
         }.get(case.constraint, lambda f: True)(factor)

@@ -22,6 +22,7 @@ QUICK = [
     c.Case("independent", "free", "squared", "completion", "default"),
     c.Case("partial", "nonnegative", "squared", "sparse", "als"),
     c.Case("exact", "free", "huber", "uncompressed", "default"),
+    c.Case("linear", "partly", "huber", "masked", "default"),
     c.Case("linear", "smooth", "squared", "dense", "lbfgs"),
 ]
 """Each form and most other features, where there is little to compile."""

@@ -66,7 +66,13 @@ def test_serology_factors(run):
 
 
 def test_indian_pines(run):
-    assert run("examples/indian_pines.py")["snr"] > 27.5
+    assert run("examples/indian_pines.py")["snr"] > 28.2
+
+
+def test_sources_on_a_mesh(run):
+    found = run("examples/sources_on_a_mesh.py")
+    assert found["result"].converged and found["cosines"].min() > 0.95
+    assert Path("output/sources_on_a_mesh.png").exists()
 
 
 def test_kinetic(run):

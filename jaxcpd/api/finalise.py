@@ -16,6 +16,7 @@ from jaxcpd.objective.objective import Objective
 from jaxcpd.objective.unseen import Unseen, find_unseen
 from jaxcpd.problem.problem import Problem
 from jaxcpd.results import notes
+from jaxcpd.results.fusion import fusions
 from jaxcpd.results.record import restricted
 from jaxcpd.results.start_table import StartTable
 from jaxcpd.solvers.driver import Code
@@ -43,10 +44,12 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
     converged, table = code == Code.CONVERGED, StartTable.of(starts.objective, starts.starts)
     held = {name: model for name, model in solution.models.items() if executor.holds(name)}
     obstacle = notes.obstacle(objective, params, converged, bool(cancelling), table.unique)
+    fused = fusions(objective, params, errors, unseen)
     result = Result(
         models={term.name: solution.models[term.name] for term in objective.terms},
         latents=solution.latents,
         tied_weights=solution.tied,
+        fused={name: fusion.model for name, fusion in fused.items()},
         loss=loss,
         explained={term.name: 1 - errors[term.name] for term in objective.terms},
         sigma={term.name: float(term.sigma) for term in objective.terms},
@@ -75,7 +78,8 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
             *notes.on_rotation(objective),
             *notes.on_gaps(objective, unseen, problem.labels),
             *notes.on_dead(objective, held),
-            *(note for mode in objective.modes for note in mode.coupling.notes(mode.layout)),
+            *notes.on_hidden(fused, objective.lifted(params) if fused else {}, solution.models),
+            *notes.on_couplings(objective),
         ),
         settings=settings,
     )

@@ -30,8 +30,8 @@ from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.node import changed
 from jaxcpd.multistart.algebraic import AlgebraicStarts
 from jaxcpd.multistart.outliers import without_fitted_outliers
-from jaxcpd.multistart.plan import Outcome, Plan, choose, multistart
-from jaxcpd.multistart.starts import Given, Seeded
+from jaxcpd.multistart.plan import Outcome, Plan, choose, multistart, resumed
+from jaxcpd.multistart.starts import Seeded
 from jaxcpd.objective.objective import Models, Objective
 from jaxcpd.problem.noise import revised_sigma
 from jaxcpd.problem.problem import Problem
@@ -89,8 +89,7 @@ class Search(NamedTuple):
         _check_memory(objective, count)
         algebraic = AlgebraicStarts(objective, dtype, problem.executor) if plan.prunes else None
         points = Seeded(objective, dtype, self.seed, count, algebraic, given)
-        every = without_fitted_outliers(multistart(objective, points, plan), plan)
-        return _finite(with_true_losses(problem.objective, every))
+        return _ranked(problem.objective, multistart(objective, points, plan), plan)
 
     def refine(self, problem: Problem, every: Outcome) -> Found:
         """The best optimum of the full data.
@@ -109,12 +108,9 @@ class Search(NamedTuple):
         objective = _for_starts(
             problem.objective, earlier[np.argmin([s.loss for s in earlier])].params
         )
-        points = Given([start.params for start in earlier])
         plan = self._plan(objective, problem)
-        every = without_fitted_outliers(multistart(objective, points, plan), plan)
-        starts = [b._replace(steps=a.steps + b.steps) for a, b in zip(earlier, every.starts)]
-        every = with_true_losses(problem.objective, every._replace(starts=starts))
-        return self._refined(problem, _finite(every))
+        every = resumed(every._replace(objective=objective), range(len(earlier)), plan)
+        return self._refined(problem, _ranked(problem.objective, every, plan))
 
     def settings(self, found: Found) -> dict[str, Any]:
         every, best = found.every, found.best
@@ -163,6 +159,17 @@ def _for_starts(objective: Objective, params: Tree) -> Objective:
     return with_surrogates(objective, states) if finite else _for_starts(objective, None)
 
 
+def _ranked(objective: Objective, every: Outcome, plan: Plan) -> Outcome:
+    """Starts with their true losses. One that was given up, but then leads, is finished."""
+    every = without_fitted_outliers(every, plan)
+    while True:
+        ranked = _finite(with_true_losses(objective, every))
+        best = int(np.argmin([start.loss for start in ranked.starts]))
+        if ranked.starts[best].code != Code.LOST:
+            return ranked
+        every = resumed(every, [best], plan._replace(prunes=False))
+
+
 def _misled(found: Found) -> bool:
     before, (_, after, _, code) = found.every.leader.loss, found.best.leader
     far = before - after > defaults.MISLED * abs(after)
@@ -178,8 +185,8 @@ def _revised_sigmas(found: Found) -> dict[str, float]:
 
 
 def _check_memory(objective: Objective, count: int) -> None:
-    size = sum(sum(t.form.shape) * objective.rank(t) for t in objective.terms)
-    fits_in_memory(count * (24 * size + 2000), f"Keeping {count} starts", "Use fewer starts.")
+    size = count * (24 * objective.size + 2000)
+    fits_in_memory(size, f"Keeping {count} starts", "Use fewer starts.")
     fits_in_memory(
         objective.scratch, "Fitting data of this size as it is", "Use compression=Joint()."
     )

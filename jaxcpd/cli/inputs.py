@@ -81,6 +81,12 @@ class Inputs:
         matrix = self.matrix(source)
         return matrix.toarray() if hasattr(matrix, "nnz") else matrix
 
+    def graph(self, source: str) -> Any:
+        """Pairs of indices, which a table holds as floats, or a sparse adjacency matrix."""
+        graph = self.matrix(source)
+        whole = isinstance(graph, np.ndarray) and (graph == graph.round()).all()
+        return graph.astype(int) if whole else graph
+
     def data(self) -> dict[str, cpd.Data]:
         """The data sets, prepared, with their sigmas, weights and losses."""
         found: dict[str, Any] = {}

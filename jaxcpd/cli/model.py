@@ -120,7 +120,9 @@ def _constraints(
         "simplex": Kind(cpd.Simplex, {"axis": int}),
         "fixed": Kind(cpd.Fixed, {"matrix": inputs.dense_matrix}, required=1),
         "sparse": Kind(cpd.Sparse, {"strength": float}, required=1),
-        "smooth": Kind(cpd.Smooth, {"strength": float, "order": int}, required=1),
+        "smooth": Kind(
+            cpd.Smooth, {"strength": float, "order": int, "graph": inputs.graph}, required=1
+        ),
         "ridge": Kind(cpd.Ridge, {"strength": float}, required=1),
     }
     modes = all_modes(own.modes for own in data.values())

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from jaxcpd.compression.joint import Group, Pool, Slot, joint_bases
+from jaxcpd.compression.latent import latent_slot, restricted
 from jaxcpd.forms.projection import Projection, rebased
 from jaxcpd.forms.tucker import Tucker
 from jaxcpd.linalg.arrays import Array
@@ -11,10 +12,13 @@ from jaxcpd.multistart.executor import LOCAL, Executor
 from jaxcpd.objective.objective import Objective
 
 
-def groups(objective: Objective, executor: Executor) -> list[Group]:
-    """The axes that share a basis, as the couplings ask, among data sets that can be projected."""
+def groups(objective: Objective, executor: Executor, mapped: bool = True) -> list[Group]:
+    """The axes that share a basis, as the couplings ask, among data sets that can be projected.
+
+    Under a linear coupling each axis is by itself, or is left out unless `mapped` ones are wanted.
+    """
     found = []
-    for mode in objective.modes:
+    for mode in (mode for mode in objective.modes if mapped or not mode.is_mapped):
         members = [m for m in mode.layout.members if objective.term(m.name).form.compressible]
         if not members:
             continue
@@ -92,6 +96,10 @@ def in_bases(
     modes = []
     for mode in whole.modes:
         slots = [(name, whole.term(name).axes(mode.name)[0]) for name in mode.layout.names]
-        lifts = {slot[0]: bases[slot] for slot in slots if bases.get(slot) is not None}
-        modes.append(changed(mode, bases={} if mode.full else lifts))
+        lifts = {slot[0]: b for slot in slots if (b := bases.get(slot)) is not None}
+        if mode.is_mapped:
+            mode = restricted(mode, bases.get(latent_slot(mode)), lifts)
+        elif not mode.full:
+            mode = changed(mode, bases=lifts)
+        modes.append(mode)
     return changed(whole, terms=tuple(terms.values()), modes=tuple(modes)), projections

@@ -8,12 +8,15 @@ import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.compression.joint import Group, Pool, Slot
+from jaxcpd.compression.latent import LatentStep
+from jaxcpd.couplings.block import Params
 from jaxcpd.forms.projection import Projection
 from jaxcpd.linalg.arrays import Scalar, hermitian, nothing, squared
 from jaxcpd.linalg.cp import CP, absorb
 from jaxcpd.linalg.products import gram, mttkrp
 from jaxcpd.linalg.subspaces import leading, lower, orthonormal, outside, probe, whitened
 from jaxcpd.multistart.executor import Executor
+from jaxcpd.objective.objective import Objective
 
 
 class _Slope(NamedTuple):
@@ -38,10 +41,12 @@ class Gradient:
         self,
         groups: Sequence[Group],
         projections: Mapping[str, Projection],
-        precisions: Mapping[str, Scalar],
+        whole: Objective,
         models: Mapping[str, CP],
         executor: Executor,
+        latent_steps: Sequence[LatentStep],
     ) -> None:
+        self._whole, self._latent_steps, precisions = whole, latent_steps, whole.precisions
         self._present = {g: projections[g.slots[0][0]].bases[g.slots[0][1]] for g in groups}
         self._slopes: dict[Pool, _Slope] = {}
         self._steps: dict[Pool, np.ndarray] = {}
@@ -63,11 +68,16 @@ class Gradient:
                     gain += missed + squared(gradient).sum()
                     turn += squared(np.minimum(abs(self._steps[pool]), 1)).sum()
         self.gain, turn = map(float, executor.total((gain, turn)))
-        self.slight = turn < defaults.SLIGHT_TILT and all(
-            basis is None
-            or (len(group.pools) == 1 and 0 <= basis.shape[1] - rank < rank + defaults.SPARE)
-            for group, basis in self._present.items()
-            for rank in [group.pools[0].rank]
+        self.gain += sum(step.gain for step in latent_steps)
+        self.slight = (
+            turn < defaults.SLIGHT_TILT
+            and not latent_steps
+            and all(
+                basis is None
+                or (len(group.pools) == 1 and 0 <= basis.shape[1] - rank < rank + defaults.SPARE)
+                for group, basis in self._present.items()
+                for rank in [group.pools[0].rank]
+            )
         )
 
     def tilted(self) -> dict[Slot, np.ndarray | None]:
@@ -82,14 +92,17 @@ class Gradient:
         return bases
 
     def widened(
-        self, earlier: Mapping[str, CP] | None, narrow: bool = False
+        self, earlier: Mapping[str, CP] | None, kept: Mapping[str, Params], narrow: bool = False
     ) -> dict[Slot, np.ndarray | None]:
         """Bases that span the models, the gradient, and most of the move from `earlier` models.
 
         The move plays the part that the last direction plays in conjugate gradients. `narrow` bases
-        take only the leading directions of both. The sizes depend on ranks alone.
+        take only the leading directions of both. The sizes depend on ranks alone. `kept` has
+        the earlier parameters of modes under a linear coupling.
         """
         bases: dict[Slot, np.ndarray | None] = {}
+        for step in self._latent_steps:
+            bases |= step.widened(self._whole, kept.get(step.mode.name))
         for group in self._present:
             extras = [_extras(pool.rank, narrow) for pool in group.pools]
             size, basis = sum(pool.rank + sum(own) for pool, own in zip(group.pools, extras)), None

@@ -32,7 +32,7 @@ class Prospect(NamedTuple):
     def of(cls, last: Round, start: Start, tol: float, executor: Executor) -> "Prospect":
         """After a round that has ended at `start`."""
         objective, whole, loss = last.cores.objective, last.cores.whole, abs(start.loss)
-        gradient = last.cores.gradient(objective.lifted(start.params), executor)
+        gradient = last.cores.gradient(start.params, executor)
         gain = gradient.gain + last.gain(start.loss)
         spare = Spare.of(objective, whole, start, executor)
         finest = defaults.FINEST_SURROGATE if last.states else defaults.FINEST_PASS

@@ -9,13 +9,14 @@ from jaxcpd.compression.rounds import Cores, Point, Round
 from jaxcpd.compression.spare import Spare
 from jaxcpd.compression.surrogates import can_hold, in_memory, streamed
 from jaxcpd.data.checks import physical_memory
+from jaxcpd.linalg.arrays import Tree
 from jaxcpd.linalg.matching import match_score
 from jaxcpd.linalg.node import changed
 from jaxcpd.multistart.batches import Start
 from jaxcpd.multistart.executor import Executor
 from jaxcpd.multistart.plan import Outcome, Plan, multistart
 from jaxcpd.multistart.starts import Given
-from jaxcpd.objective.objective import Objective
+from jaxcpd.objective.objective import Models, Objective
 from jaxcpd.solvers.driver import Code
 
 
@@ -58,7 +59,8 @@ def _refined(cores: Cores, start: Start, plan: Plan, to_beat: float, like: int) 
     if small and to_beat == np.inf:
         return _solved(last.followed(Cores.of(in_memory(whole), {}, executor), point), plan)
     prospect = Prospect.of(last, start, solver.tol, executor)
-    earlier, steps, tilts = None, 0, not (small or any(mode.full for mode in whole.modes))
+    earlier: tuple[Models | None, Tree] = None, {}
+    steps, tilts = 0, not (small or any(mode.full for mode in whole.modes))
     for done in range(defaults.REFINEMENT_PASSES):
         cores, gradient = last.cores, prospect.gradient
         if start.loss - defaults.PROSPECT * prospect.gain > to_beat:
@@ -67,7 +69,7 @@ def _refined(cores: Cores, start: Start, plan: Plan, to_beat: float, like: int) 
         whole = in_memory(cores.whole) if _is_quicker_whole(last, done, plan) else cores.whole
         if whole is not cores.whole or not last.states or gradient.gain > prospect.enough / 2:
             bases = (
-                {} if small else gradient.tilted() if tilts else gradient.widened(earlier, narrow)
+                {} if small else gradient.tilted() if tilts else gradient.widened(*earlier, narrow)
             )
             cores = Cores.of(whole, bases, executor)
         last = last.followed(cores, point)
@@ -82,7 +84,8 @@ def _refined(cores: Cores, start: Start, plan: Plan, to_beat: float, like: int) 
         if prospect.gain <= prospect.enough and not was_rough:
             return outcome
         tilts = tilts and prospect.gradient.gain < defaults.BRISK * gradient.gain
-        earlier, (last, point) = point.models, last.ahead(start.params, start.loss)
+        earlier = point.models, point.kept["modes"]
+        last, point = last.ahead(start.params, start.loss)
     # A core's loss is only approximate for factors that have left its bases.
     loss = full_loss(last.cores.objective, last.cores.whole, start.params, executor).loss
     code = Code.STALLED if start.code == Code.STALLED else Code.MAX_STEPS

@@ -11,6 +11,7 @@ from jaxcpd.compression.cores import groups, in_bases
 from jaxcpd.compression.full_loss import full_loss
 from jaxcpd.compression.gradient import Gradient
 from jaxcpd.compression.joint import Slot
+from jaxcpd.compression.latent import LatentStep
 from jaxcpd.compression.surrogates import States, in_memory, states_at, streamed, with_surrogates
 from jaxcpd.forms.projection import Projection
 from jaxcpd.linalg.anderson import History
@@ -36,13 +37,15 @@ class Cores(NamedTuple):
     @property
     def lossless(self) -> bool:
         bases = (basis for own in self.projections.values() for basis in own.bases)
-        return all(basis is None for basis in bases) and not streamed(self.whole)
+        latent = (mode.latent_basis for mode in self.objective.modes)
+        return all(basis is None for basis in (*bases, *latent)) and not streamed(self.whole)
 
-    def gradient(self, models: Models, executor: Executor) -> Gradient:
-        whole = self.whole
-        return Gradient(
-            groups(whole, executor), self.projections, whole.precisions, models, executor
-        )
+    def gradient(self, params: Tree, executor: Executor) -> Gradient:
+        cores, whole = self.objective, self.whole
+        restricted = (mode for mode in cores.modes if mode.original is not None)
+        steps = [LatentStep.of(cores, mode, self.projections, params) for mode in restricted]
+        own = groups(whole, executor, mapped=False)
+        return Gradient(own, self.projections, whole, cores.lifted(params), executor, steps)
 
 
 class Point(NamedTuple):
@@ -56,7 +59,8 @@ class Point(NamedTuple):
 
     @classmethod
     def of(cls, objective: Objective, params: Tree) -> "Point":
-        modes = {mode.name: params["modes"][mode.name] for mode in objective.modes if mode.full}
+        kept = (mode for mode in objective.modes if mode.full or mode.is_mapped)
+        modes = {mode.name: mode.lifted(params["modes"][mode.name]) for mode in kept}
         return cls(objective.lifted(params), {"modes": modes, "learned": params["learned"]})
 
     def params(self, objective: Objective) -> Tree:

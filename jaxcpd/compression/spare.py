@@ -4,13 +4,12 @@ White noise has a great many best terms of rank one, all about as good, and none
 rest. So each pass moves such a component a little further, for a hundred passes or so.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxcpd import defaults
-from jaxcpd.forms.base import Factors, like_unfolding
+from jaxcpd.forms.base import clear_rank, noise_edge
 from jaxcpd.linalg.arrays import on_host
 from jaxcpd.linalg.cp import absorb
 from jaxcpd.multistart.batches import Start
@@ -28,11 +27,7 @@ class Spare(NamedTuple):
     def of(
         cls, objective: Objective, whole: Objective, start: Start, executor: Executor
     ) -> "Spare":
-        """They are the directions by which a model exceeds a lower rank, in each of its unfoldings.
-
-        That finds a component which has split in two as well as one which is weak. Noise is at the
-        level of each term's sigma, or lower if the loss shows that.
-        """
+        """Noise is at the level of each term's sigma, or lower if the loss shows that."""
         models = on_host(objective.local(start.params))
         counts, gain = np.zeros(len(whole.terms)), 0.0
         level = min(start.loss / sum(term.weight * term.form.entries for term in whole.terms), 1)
@@ -44,9 +39,9 @@ class Spare(NamedTuple):
                 and len(shape) > 2
                 and max(shape) > rank
             ):
-                edge = level * term.weight * sum(map(math.sqrt, shape)) ** 2
+                edge = level * term.weight * noise_edge(shape)
                 least = float(defaults.CLEAR_OF_NOISE * edge / term.precision)
-                counts[k] = rank - max(_rank(factors, axis, least) for axis in range(len(shape)))
+                counts[k] = rank - clear_rank(factors, least)
                 gain += edge * counts[k]
         counts, gain = executor.total((counts, gain))
         return cls(int(counts.max()), float(gain))
@@ -55,8 +50,3 @@ class Spare(NamedTuple):
     def few(self) -> bool:
         """Whether a few directions of the gradient serve them, and so all that is still moving."""
         return 0 < self.most <= defaults.SPARE // 2
-
-
-def _rank(factors: Factors, axis: int, least: float) -> int:
-    """How many squared singular values of an unfolding are above the least."""
-    return int((np.linalg.svdvals(like_unfolding(factors, axis)) ** 2 > least).sum())

@@ -51,6 +51,11 @@ class Constraint(Node):
         return False
 
     @property
+    def dictates(self) -> bool:
+        """Whether `known` leaves no entry free."""
+        return self.known() is not None
+
+    @property
     def mixes_rows(self) -> bool:
         """Whether one free row could meet it on behalf of a whole column."""
         return False
@@ -59,6 +64,10 @@ class Constraint(Node):
     def mixes_columns(self) -> bool:
         """Whether it ties a column to the others."""
         return False
+
+    def labelled(self, labels: np.ndarray) -> "Constraint":
+        """The constraint for a factor whose rows have these labels. It comes before `bind`."""
+        return self
 
     def bind(self, shape: tuple[int, int], dtype: np.dtype, what: str) -> "Constraint":
         """Check that the constraint suits the factor that `what` describes; return it, ready."""
@@ -81,13 +90,21 @@ class Constraint(Node):
         """Arrays whose sum of squares is added to the loss."""
         return ()
 
+    def stiffness(self, factor: Array) -> Array:
+        """For each entry, a bound on the curvature of its cost. Only `Linear` asks for it."""
+        return np.zeros((1, factor.shape[-1]), np.float32)
+
     def ridge(self) -> Scalar | None:
         """The strength of a penalty on the squared weights of the data sets concerned."""
         return None
 
     def known(self) -> Array | None:
-        """The factor, if the constraint dictates it."""
+        """The factor, if the constraint dictates it, with NaN for any entries that are free."""
         return None
+
+    def rescaling(self, factor: Array) -> Scalar:
+        """What each column is multiplied by in a result, if `scale` is "own" but some are free."""
+        return 1.0
 
     def orient(self, factor: Array) -> Array:
         """The factor with each column multiplied by a number that brings it near the set."""

@@ -8,12 +8,13 @@ import numpy as np
 
 from jaxcpd.constraints.base import Constraint
 from jaxcpd.constraints.placed import Constraints, Placed
-from jaxcpd.couplings.base import Coupling
+from jaxcpd.couplings.base import Coupling, own
 from jaxcpd.couplings.layout import Layout
-from jaxcpd.data.checks import known
+from jaxcpd.data.align import Labels
+from jaxcpd.data.checks import known, listed
 from jaxcpd.data.dataset import all_modes
 from jaxcpd.linalg.arrays import Scalar, is_traced, namespace
-from jaxcpd.linalg.node import Node, declares, static
+from jaxcpd.linalg.node import Node, changed, declares, static
 
 
 class Request(Node):
@@ -26,6 +27,12 @@ class Request(Node):
     name: str | None = static()
     constraint: Constraint
     implied: bool = static(default=False)
+    by_labels: dict[str, Constraint] | None = None
+    """What it becomes for the data sets whose labels matter to it."""
+
+    def labelled(self, labels: Labels) -> "Request":
+        each = {n: self.constraint.labelled(x) for (n, m), x in labels.items() if m == self.mode}
+        return changed(self, by_labels={n: c for n, c in each.items() if c is not self.constraint})
 
 
 def parse_constraints(given: Any, modes: Mapping[str, Sequence[str]]) -> list[Request]:
@@ -57,11 +64,15 @@ def ridge_of(requests: Sequence[Request], name: str, modes: Sequence[str]) -> Sc
     return xp.max(xp.asarray(strengths)) if strengths else None
 
 
+def placed_requests(requests: Sequence[Request], mode: str) -> list[Request]:
+    """Those that act on a mode's parameters, rather than on weights."""
+    return [r for r in requests if r.mode == mode and r.constraint.ridge() is None]
+
+
 def place(
     requests: Sequence[Request], coupling: Coupling, layout: Layout, dtype: np.dtype
 ) -> Constraints:
-    requests = [r for r in requests if r.mode == layout.mode and r.constraint.ridge() is None]
-    if not requests:
+    if not (requests := placed_requests(requests, layout.mode)):
         return Constraints()
     shapes, placed = _parameters(coupling, layout, dtype), []
     for request in sorted(requests, key=lambda request: request.constraint.stage):
@@ -86,9 +97,13 @@ def place(
             rows, width = shapes[key].shape
             columns = None if columns == tuple(range(width)) else columns
             shape = rows, width if columns is None else len(columns)
-            placed.append(
-                Placed(constraint.bind(shape, dtype, f"the factor of {what}"), key, columns, names)
+            owners = [n for n in layout.names if own(n) == key] or filter(
+                coupling.aligns, layout.names
             )
+            by_labels = request.by_labels or {}
+            bound = next((by_labels[n] for n in owners if n in by_labels), constraint)
+            whose = f"the factor of mode {layout.mode!r} in {listed([name] if name else names)}"
+            placed.append(Placed(bound.bind(shape, dtype, whose), key, columns, names))
     constraints = Constraints(tuple(placed))
     _check_together(constraints, shapes, layout.mode)
     return constraints

@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxcpd.constraints.base import Constraint
 from jaxcpd.couplings.block import Params
-from jaxcpd.linalg.arrays import Array, Scalar, Tree, namespace
+from jaxcpd.couplings.columns import spread
+from jaxcpd.linalg.arrays import Array, Scalar, Tree, add_up, namespace
 from jaxcpd.linalg.node import Node, declares, static
 from jaxcpd.linalg.solves import Quadratic
 
@@ -71,10 +72,14 @@ class Constraints(Node):
         return [p.constraint for p in self.placed if not p.constraint.smooth]
 
     @property
+    def separable(self) -> bool:
+        """Whether the projection treats every entry by itself."""
+        return all(constraint.granularity == "entry" for constraint in self.rough)
+
+    @property
     def entrywise(self) -> bool:
-        """Whether every entry is by itself in the curvature's diagonal and in the projection."""
-        fine = all(constraint.granularity == "entry" for constraint in self.rough)
-        return fine and len(self.rough) == len(self.placed)
+        """Whether every entry is by itself in the curvature's diagonal too."""
+        return self.separable and len(self.rough) == len(self.placed)
 
     @property
     def even_axes(self) -> tuple[int, ...]:
@@ -89,16 +94,25 @@ class Constraints(Node):
         """The update of one parameter, under constraints that have a closed form."""
         if not self.placed or not self.binds(key):
             return quadratic.minimiser(factor)
-        free, lower = np.ones(factor.shape[-1], bool), np.full(factor.shape[-1], -np.inf)
+        width = factor.shape[-1]
+        free, lower, entries = np.ones(width, bool), np.full(width, -np.inf), []
         for placed in (p for p in self.placed if p.key == key):
-            columns = slice(None) if placed.columns is None else list(placed.columns)
-            if placed.constraint.known() is None:
+            columns, known = list(placed.columns or range(width)), placed.constraint.known()
+            if known is None:
                 lower[columns] = 0
-            else:
+            elif placed.constraint.dictates:
                 free[columns] = False
+            else:
+                entries.append(spread(1.0 * ~namespace(known).isnan(known), columns, width))
+        if not free.any():
+            return factor
+        if entries:
+            quadratic = quadratic.holding(factor, held := add_up(entries) > 0)
         if np.isfinite(lower[free]).any():
-            return quadratic.bounded_minimiser(factor, lower[None], None if free.all() else free)
-        return quadratic.minimiser(factor, free) if free.any() else factor
+            new = quadratic.bounded_minimiser(factor, lower[None], None if free.all() else free)
+        else:
+            new = quadratic.minimiser(factor, free)
+        return namespace(new, held).where(held, factor, new) if entries else new
 
     def binds(self, key: str) -> bool:
         return any(p.key == key and not p.constraint.smooth for p in self.placed)
@@ -123,6 +137,14 @@ class Constraints(Node):
     def penalty(self, params: Params) -> Scalar:
         costs = (p.measure("penalty", params) for p in self.placed)
         return sum(namespace(cost).sum(cost) for cost in costs)
+
+    def stiffness(self, params: Params) -> Scalar:
+        """A diagonal bound on the curvature of their costs, for the only parameter."""
+        total: Scalar = 0.0
+        for placed in (p for p in self.placed if not p.constraint.hard):
+            own, width = placed.measure("stiffness", params), params[placed.key].shape[-1]
+            total += spread(own, placed.columns or range(width), width)
+        return total
 
     def residuals(self, params: Params) -> Tree:
         return [p.measure("residuals", params) for p in self.placed]

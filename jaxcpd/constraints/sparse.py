@@ -30,6 +30,10 @@ class Sparse(Constraint):
     def penalty(self, factor: Array) -> Array:
         return self.strength * abs(unit(factor)).sum()
 
+    def stiffness(self, factor: Array) -> Array:
+        """That of the division by the norm, which `project` takes as straight."""
+        return self.strength * abs(factor).sum(axis=0, keepdims=True) / column_norms(factor) ** 3
+
     def project(self, factor: Array, stiffness: Array, anchor: Array) -> Array:
         """Soft thresholding, after a push outwards that stands for the division by the norm."""
         xp, norms = namespace(factor, stiffness), column_norms(anchor)

@@ -10,10 +10,11 @@ import numpy as np
 from jaxcpd.couplings.block import Block, Factors, Params
 from jaxcpd.couplings.layout import Layout
 from jaxcpd.linalg.arrays import Array, Tree, column_norms
+from jaxcpd.linalg.metric import Metric
 from jaxcpd.linalg.node import Node
 from jaxcpd.linalg.solves import Quadratic, diagonal, mean_gram
 
-Basis: TypeAlias = Literal["common", "union", "own", "none"]
+Basis: TypeAlias = Literal["common", "union", "own", "latent", "none"]
 
 
 class Target(NamedTuple):
@@ -30,6 +31,8 @@ class Context(NamedTuple):
     dtype: np.dtype
     count_shared: Callable[[], int]
     """Estimates, from the data, how many components the mode's data sets have in common."""
+    constrained: bool = False
+    """Whether any constraint is to act on the mode."""
 
 
 class Coupling(Node):
@@ -58,7 +61,7 @@ class Coupling(Node):
     """Whether the coupling, rather than `rank`, says which components are the same."""
 
     closed_form: ClassVar[bool] = False
-    """Whether it is a `Selection` whose methods all take NumPy arrays with batch axes.
+    """Whether it is a `LinearCoupling` whose methods all take NumPy arrays with batch axes.
 
     A subclass must say so again, or it gets the general update.
     """
@@ -77,6 +80,10 @@ class Coupling(Node):
     def latent(self, layout: Layout, params: Params) -> Array | None:
         """The common factor, if there is one."""
         return params.get("latent")
+
+    def shortest(self, layout: Layout, latent: np.ndarray) -> np.ndarray:
+        """The latent factor, at full size, less any part that no data set's factor shows."""
+        return latent
 
     def scale(self, latent: Array) -> Array:
         """The length of each latent column as `factors` uses it."""
@@ -109,7 +116,7 @@ class Coupling(Node):
 
         Under "common" (one subspace for all), "union" (one basis that spans each data set's
         subspace) and "own", the methods may get coordinates in place of factors. Under "none" they
-        always get full-size factors, while the data is still compressed.
+        always get full-size factors, while the data is still compressed. "latent" is for `Linear`.
         """
         return "none"
 
@@ -170,6 +177,10 @@ class Coupling(Node):
         """
         size = sum(diagonal(mean_gram(gram)).mean() for gram in grams.values())
         return lambda descent: jax.tree.map(lambda x: x / size, descent)
+
+    def metric(self, layout: Layout, params: Params, grams: Factors) -> Metric | None:
+        """A bound on the curvature in its only parameter, "latent", to use in place of ADMM."""
+        return None
 
     def update(self, layout: Layout, params: Params, quadratics: Mapping[str, Quadratic]) -> Params:
         """The ALS update: parameters that lower the factors' quadratics plus the residuals."""

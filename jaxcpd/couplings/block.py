@@ -8,6 +8,7 @@ import jax
 from jaxcpd import defaults
 from jaxcpd.couplings.layout import Layout
 from jaxcpd.linalg.arrays import Array, Tree
+from jaxcpd.linalg.node import declares
 from jaxcpd.linalg.products import times_gram
 from jaxcpd.linalg.solves import Quadratic, conjugate_gradients
 from jaxcpd.linalg.trees import linearise, moved, scaled, value_and_gradient
@@ -38,6 +39,7 @@ class Block:
     """The loss near one mode's parameters, as <change, curvature(change) - 2 descent>.
 
     `residuals` gives further arrays whose squares count, and `penalty` any further smooth term.
+    Without those, a coupling in closed form needs no autodiff, and may have batch axes.
     """
 
     def __init__(
@@ -46,16 +48,25 @@ class Block:
         layout: Layout,
         params: Params,
         quadratics: Mapping[str, Quadratic],
-        residuals: Callable[[Params], Tree] = lambda params: (),
+        residuals: Callable[[Params], Tree] | None = None,
         penalty: Callable[[Params], Array] | None = None,
     ) -> None:
         def outputs(params: Params) -> tuple[Factors, Tree]:
-            squares = coupling.residuals(layout, params), residuals(params)
+            squares = coupling.residuals(layout, params), residuals and residuals(params)
             return dict(coupling.factors(layout, params)), squares
 
         self.coupling, self.layout, self.params = coupling, layout, params
         self.grams = {name: quadratic.gram for name, quadratic in quadratics.items()}
-        (factors, squares), self._push, self._pull = linearise(outputs, params)
+        self.batch = 0
+        if residuals is None and declares(coupling, "closed_form") and hasattr(coupling, "adjoint"):
+            (factors, squares), self.batch = (
+                outputs(params),
+                min(p.ndim for p in params.values()) - 2,
+            )
+            self._push: Callable[[Params], Tree] = outputs
+            self._pull: Callable[[Tree], Params] = lambda own: coupling.adjoint(layout, own[0])
+        else:
+            (factors, squares), self._push, self._pull = linearise(outputs, params)
         pulls = {name: quadratics[name].descent(factor) for name, factor in factors.items()}
         self.descent = self._pull((pulls, scaled(-1, squares)))
         self._hessian = None
@@ -74,7 +85,9 @@ class Block:
     def inverse(self, grams: Factors | None = None) -> Callable[[Params], Params]:
         return self.coupling.inverse(self.layout, self.params, grams or self.grams)
 
-    def minimiser(self, keys: Sequence[str] | None = None) -> Params:
+    def minimiser(
+        self, keys: Sequence[str] | None = None, effort: tuple[float, int] = defaults.BLOCK_INNER
+    ) -> Params:
         """The best parameters, by conjugate gradients. Given `keys`, only those may change."""
         inverse = self.inverse()
 
@@ -83,7 +96,5 @@ class Block:
                 k: v if keys is None or k in keys else 0 * v for k, v in inverse(descent).items()
             }
 
-        step = conjugate_gradients(
-            self.curvature, self.descent, precondition, defaults.BLOCK_TOL, defaults.BLOCK_STEPS
-        )
+        step = conjugate_gradients(self.curvature, self.descent, precondition, *effort, self.batch)
         return moved(self.params, 1, step)

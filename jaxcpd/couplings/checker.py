@@ -67,7 +67,7 @@ def _check_factors(coupling: Coupling, layout: Layout, params: Params, drawn: Pa
 
 def _check_basis(coupling: Coupling, layout: Layout, params: Params, drawn: Params) -> None:
     kind = coupling.basis(layout)
-    if kind == "none":
+    if kind in ("none", "latent"):
         return
     turns = {
         n: probe(len(f), len(f), k * (kind == "own")) for k, (n, f) in enumerate(drawn.items())

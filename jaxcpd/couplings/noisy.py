@@ -1,7 +1,7 @@
 """Factors that lie near a common one (Cohen et al. 2016, Eq. 6 and 15)."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -98,7 +98,16 @@ class Noisy(Coupling):
         return True
 
     def basis(self, layout: Layout) -> Basis:
-        return "none" if self.centre.basis(layout) == "none" else "union"
+        return "union" if (kind := self.centre.basis(layout)) == "common" else kind
+
+    def images(self, latent: Array | None) -> dict[str, Array]:
+        return cast(Any, self.centre).images(latent)
+
+    def preimages(self, *arguments: Any) -> list[Array]:
+        return cast(Any, self.centre).preimages(*arguments)
+
+    def restricted(self, *arguments: Any) -> Coupling:
+        return changed(self, centre=cast(Any, self.centre).restricted(*arguments))
 
     def aligns(self, name: str) -> bool:
         return self.centre.aligns(name)

@@ -63,6 +63,14 @@ def fits_in_memory(size: float, what: str, remedy: str) -> None:
 
 
 def finite_matrix(matrix: Any, what: str) -> Any:
+    """A `number_matrix` that is finite and not all zero."""
+    array = number_matrix(matrix, what)
+    if not (is_traced(array) or (np.isfinite(array).all() and array.any())):
+        raise ValueError(f"{what} must be finite and not all zero.")
+    return array
+
+
+def number_matrix(matrix: Any, what: str) -> Any:
     """A copy in double precision. A tracer has only its shape checked."""
     if getattr(matrix, "indexes", None):
         raise TypeError(f"{what} is used by position, not by label. Order it, and pass its values.")
@@ -71,8 +79,4 @@ def finite_matrix(matrix: Any, what: str) -> Any:
         raise TypeError(
             f"{what} must be a matrix of numbers, not {array.dtype} of shape {array.shape}."
         )
-    if is_traced(array):
-        return array
-    if not (np.isfinite(array).all() and array.any()):
-        raise ValueError(f"{what} must be finite and not all zero.")
-    return array.astype(double(array.dtype))
+    return array if is_traced(array) else array.astype(double(array.dtype))

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.data.blocks import reduce_blocks
-from jaxcpd.data.stored import Index, Values, in_memory, part_of, position_of
+from jaxcpd.data.stored import Index, Values, in_memory, part_of, position_of, unmasked
 from jaxcpd.linalg.arrays import Array, Scalar, is_traced, namespace
 
 
@@ -56,7 +56,7 @@ class Levels(NamedTuple):
 
 def sigma_array(name: str, sigmas: Values, shape: tuple[int, ...]) -> Array:
     """An array of sigmas with as many axes as the values."""
-    sigmas = in_memory(sigmas) if hasattr(sigmas, "shape") else np.asarray(sigmas)
+    sigmas = unmasked(in_memory(sigmas)) if hasattr(sigmas, "shape") else np.asarray(sigmas)
     if sigmas.dtype.kind not in "iuf":
         raise TypeError(
             f"The sigma of data set {name!r} must hold real numbers, not {sigmas.dtype}."

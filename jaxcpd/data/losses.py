@@ -167,25 +167,27 @@ class OwnLoss(Loss):
     """A user's JAX function of (observed, modelled), entry by entry."""
 
     function: Function = static()
+    order: int = static()
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = Function.of(function, "loss")
+        self.function, self.order = Function.of(function, "loss"), 1
 
     @functools.cached_property
     def entrywise(self) -> bool:
-        """Tried on a vector and its two parts, which fails if it has an array of its own, or looks
-        at positions or at other entries."""
+        """Tried on a small array and its last corner, which fails if it has an array of its own, or
+        looks at positions or at other entries."""
 
         def slopes(entries: np.ndarray) -> Array:
             return compiled(Loss.descent, self, entries[0], entries[1], 1.0)
 
-        entries = np.random.default_rng(0).uniform(0.1, 0.9, (2, 4))
+        entries = np.random.default_rng(0).uniform(0.1, 0.9, (2,) + (3,) * self.order)
+        corner: Any = (..., *[slice(1, None)] * self.order)
         try:
             with jax.enable_x64(True):
-                whole, parts = slopes(entries), list(map(slopes, np.split(entries, 2, axis=1)))
+                whole, part = np.asarray(slopes(entries)), slopes(entries[corner])
         except Exception:
             return False
-        return np.allclose(whole, np.concatenate(parts), rtol=1e-12, atol=0)
+        return np.allclose(whole[corner], part, rtol=1e-12, atol=0)
 
     def bind(self, name: str, values: Values, weighted: bool) -> Loss:
         if values.dtype.kind == "c":
@@ -193,7 +195,8 @@ class OwnLoss(Loss):
         shape = tuple(values.shape)
         array, what = jax.ShapeDtypeStruct(shape, float), f"The loss of data set {name!r}"
         shapes = [shape] if weighted else [shape, ()]
-        return changed(self, function=self.function.checked(what, shapes, array, array))
+        function = self.function.checked(what, shapes, array, array)
+        return changed(self, function=function, order=len(shape))
 
     def __call__(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
         return self.function(observed, modelled)

@@ -253,6 +253,20 @@ def like_unfolding(factors: Factors, axis: int) -> np.ndarray:
     return factors[axis] @ vectors * np.sqrt(np.maximum(values, 0))
 
 
+def noise_edge(shape: Sequence[int]) -> float:
+    """About the most squared error that a term of rank one can take from noise of deviation 1."""
+    return sum(map(math.sqrt, shape)) ** 2
+
+
+def clear_rank(factors: Factors, least: float) -> int:
+    """The most squared singular values above the `least` that any unfolding of a model has.
+
+    So a component that has split in two counts once, and one that is weak not at all.
+    """
+    values = (np.linalg.svdvals(like_unfolding(factors, axis)) for axis in range(len(factors)))
+    return max(int((own**2 > least).sum()) for own in values)
+
+
 def gram_curvature(factors: Factors, pairs: Scalar = 1) -> Callable[[Factors], Factors]:
     """J^H J for a complete array, from the factors' Gram matrices alone.
 

@@ -13,12 +13,13 @@ from jaxcpd import defaults
 from jaxcpd.data.blocks import reduce_blocks
 from jaxcpd.data.levels import Levels
 from jaxcpd.data.stored import Index, Values, part_of
-from jaxcpd.forms.base import Fit, Source
+from jaxcpd.forms.base import Fit, Source, clear_rank, noise_edge
+from jaxcpd.forms.entrywise import Entrywise
 from jaxcpd.forms.margins import Margins
 from jaxcpd.forms.masked import Masked, as_form
 from jaxcpd.forms.outliers import median_deviation
 from jaxcpd.forms.robust import Robust
-from jaxcpd.linalg.arrays import Array, double
+from jaxcpd.linalg.arrays import Array, add_up, double
 from jaxcpd.linalg.cp import expand, parameters
 from jaxcpd.linalg.node import changed
 from jaxcpd.linalg.products import Memo, gram, unfold
@@ -32,16 +33,49 @@ class Cross(NamedTuple):
     Attributes:
         spare: For each axis, the leading directions of what the model leaves.
         deviation: That of what it leaves; from the median error if the loss resists outliers.
+        has_spare: Whether some component was no clearer than noise in the sub-tensor.
     """
 
     factors: list[np.ndarray]
     spare: list[np.ndarray]
     deviation: float
+    has_spare: bool
 
 
 def cross_fit(source: Source, sums: Margins, rank: int) -> Cross:
-    """It takes one pass. A loss counts as squared error here, unless it resists outliers."""
-    rows, counts = zip(*_chosen(sums, rank))
+    """It takes one pass. A loss counts as squared error here, unless it resists outliers.
+
+    A component of noise may mean that the sub-tensor has missed a narrow peak. A second pass then
+    looks for indices with far more error than the others, and a third for a cross through those.
+    """
+    cross = _through(source, sums, rank, [sums.counts, sums.squares])
+    if not cross.has_spare:
+        return cross
+    most = defaults.CLEAR_PEAK * cross.deviation * sums.norm if _resists(source) else np.inf
+    errors = Entrywise(sums.norm, None, source.levels, 1.0, sums.mean).margins(
+        source.values, cross.factors, most
+    )
+    peaks = list(map(_outstanding, errors, sums.counts))
+    if not any(own.any() for own in peaks):
+        return cross
+    return _through(source, sums, rank, [sums.counts, sums.squares, peaks])
+
+
+def _outstanding(errors: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """By how much each index's summed squared error is beyond what chance would give it."""
+    seen = counts > 0
+    excess = (errors - np.median(errors[seen] / counts[seen]) * counts) / np.maximum(
+        counts, 1
+    ) ** 0.5
+    return np.maximum(excess - defaults.OUTSTANDING_ROW * np.median(abs(excess[seen])), 0)
+
+
+def _resists(source: Source) -> bool:
+    return source.loss is not None and source.loss.resistant
+
+
+def _through(source: Source, sums: Margins, rank: int, guides: list[list[np.ndarray]]) -> Cross:
+    rows, counts = zip(*_chosen(sums, rank, guides))
     fibres = _fibres(source.values, rows)
     small, deviation = _fitted(_form(source, sums, fibres[0][rows[0]], rows), rank, source.fit)
     factors, spare, samples = [], [], []
@@ -58,13 +92,17 @@ def cross_fit(source: Source, sums: Margins, rank: int) -> Cross:
             samples.append(median_deviation(arm.values, errors, shares))
         factors.append(own[axis])
         spare.append(leading([unfold(residual, axis)], defaults.SPARE)[0])
-    return Cross(factors, spare, float(np.median(samples or [deviation])))
+    noise = defaults.CLEAR_OF_NOISE * noise_edge(list(map(len, rows))) * deviation**2
+    has_spare = clear_rank(small, noise / sums.density) < rank
+    return Cross(factors, spare, float(np.median(samples or [deviation])), has_spare)
 
 
-def _chosen(sums: Margins, rank: int) -> list[tuple[np.ndarray, np.ndarray]]:
+def _chosen(
+    sums: Margins, rank: int, guides: list[list[np.ndarray]]
+) -> list[tuple[np.ndarray, np.ndarray]]:
     """The sub-tensor's indices on each axis, and how many of all indices each stands for.
 
-    Half of an index's chance follows its squares, so that a narrow peak is not missed.
+    Each of the `guides` has a number for every index, and an equal say in its chance.
     """
     lengths = [int(np.count_nonzero(counts)) for counts in sums.counts]
     size = defaults.CROSS_LENGTH * rank
@@ -75,8 +113,8 @@ def _chosen(sums: Margins, rank: int) -> list[tuple[np.ndarray, np.ndarray]]:
             break
         size += 1 + size // 16
     chosen = []
-    for weights, squares, length in zip(sums.counts, sums.squares, lengths):
-        chances = weights / weights.sum() + squares / squares.sum()
+    for length, *own_guides in zip(lengths, *guides):
+        chances = add_up(guide / guide.sum() for guide in own_guides if guide.any())
         count, sure = min(size, length), np.zeros(len(chances), bool)
         while (over := ~sure & (chances * (count - sure.sum()) >= chances[~sure].sum())).any():
             sure |= over & (chances > 0)

@@ -74,6 +74,17 @@ class Entrywise(NamedTuple):
             total / math.prod(values.shape[axis] for axis in axes),
         )
 
+    def margins(self, values: Values, factors: Factors, most: float) -> list[np.ndarray]:
+        """The squared errors at each index of each axis, none counting for over `most` squared."""
+
+        def kernel(block: Array, index: Index) -> list[Array]:
+            residual, _, seen = self._residual(block, index, factors)
+            weights = self.levels.weights(seen, index) if self.levels else 1
+            return margins((weights * squared(residual)).clip(max=most**2), block.shape)
+
+        sums = reduce_blocks(values, kernel, [(axis,) for axis in range(len(factors))])
+        return [own.ravel() for own in sums]
+
     def evenest_axis(self, values: Values, factors: Factors, axes: Sequence[int]) -> int:
         """Of some axes, that whose slices of weights are most nearly multiples of one another."""
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcpd import defaults
+from jaxcpd.data.losses import Huber
 from jaxcpd.forms.base import Approximation, Fit
 from jaxcpd.forms.masked import as_form
 from jaxcpd.linalg.arrays import Array, Scalar
@@ -25,7 +26,10 @@ def resistant_fit(data: Approximation, rank: int, fit: Fit) -> ResistantFit:
     """
     cut = clipped(data)
     starts = cut, *(clipped(data, quantile, 1) for quantile in defaults.HARD_CLIPS)
-    best = min((_trimmed(cut, start, rank, fit) for start in starts), key=lambda f: f.deviation)
+    found = [_trimmed(cut, start, rank, fit) for start in starts]
+    # The median error cannot tell whether a fit has a narrow peak. Huber's loss can.
+    loss, sigma = Huber(), min(own.deviation for own in found)
+    best = min(found, key=lambda own: loss(_errors(cut, own.factors), np.zeros(1), sigma).sum())
     for _ in range(defaults.REWEIGHTINGS):
         limit, before = defaults.HUBER * best.deviation, best
         weights = _weights(data) * limit / np.maximum(_errors(data, best.factors), limit)

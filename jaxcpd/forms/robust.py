@@ -129,7 +129,8 @@ class Robust(Masked):
         return self._fits[rank]
 
     def unfolding(self, axis: int, rank: int, fit: Fit) -> np.ndarray:
-        return as_form(self.approximation(rank)).unfolding(axis, rank, fit)
+        own = self.cleaned(rank, fit) if self.resistant else as_form(self.approximation(rank))
+        return own.unfolding(axis, rank, fit)
 
     def _arguments(self, factors: Factors) -> tuple[Array, Array, Scalar]:
         """Data, model and sigma, in the data's units."""

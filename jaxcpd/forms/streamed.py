@@ -146,7 +146,7 @@ class Streamed(Form):
             return None
         with worker_threads():
             if self.resistant:
-                factors, _, deviation = self._cross(rank)
+                factors, _, deviation, _ = self._cross(rank)
                 return noise_share(deviation**2 * freedom, self.entries, freedom, factors)
             first = self._plain(rank)
             surrogate = first.surrogate(self.scale)

@@ -15,7 +15,7 @@ from jaxcpd.io.atomic import write_atomically
 from jaxcpd.io.saved_names import as_text, cleaned, safe_names, unused
 from jaxcpd.io.saved_record import decode, encode, plain_numbers
 
-VERSION = 1
+VERSION = 2
 
 _MARK = "jaxcpd_format_version"
 _GROUP = "jaxcpd"
@@ -103,7 +103,7 @@ def read_saved(path: Any, build: Callable[[dict[str, Any]], Any]) -> Any:
     try:
         with h5py.File(path, locking=False) as file:
             version = np.asarray(file.attrs.get(_MARK, 0)).item()
-            if version == VERSION:
+            if version in range(1, VERSION + 1):
                 fetch = _fetcher(file, path.stat().st_size)
                 return build(decode(json.loads(fetch(f"{_GROUP}/{_RECORD}").tobytes()), fetch))
             newer = version > VERSION

@@ -17,6 +17,7 @@ def save(result: Record, path: Any) -> None:
 
     record = _fields(result) | {
         "models": _records(result.models),
+        "fused": result.fused and _records(result.fused),
         "parameters": _plain(result.parameters),
         "starts": _fields(result.starts) | {"cores": _records(result.starts.cores)},
     }
@@ -51,7 +52,9 @@ def restored(path: Any, kind: type[R]) -> R:
 
 def _rebuilt(record: dict[str, Any]) -> dict[str, Any]:
     starts = record["starts"] | {"cores": _models(record["starts"]["cores"])}
-    return record | {"models": _models(record["models"]), "starts": StartTable(**starts)}
+    fused = record.get("fused")  # Version 1 has none.
+    models = {"models": _models(record["models"]), "fused": fused and _models(fused)}
+    return record | models | {"starts": StartTable(**starts)}
 
 
 def _models(records: dict[str, Any]) -> dict[str, CP]:

@@ -67,7 +67,7 @@ def recast(node: Node, kind: type[T]) -> T:
     return result
 
 
-def declares(node: Node, flag: str) -> bool:
+def declares(node: object, flag: str) -> bool:
     """Whether a node's own class sets a flag. A subclass may have changed what it vouched for."""
     return vars(type(node)).get(flag) is not None and bool(getattr(node, flag))
 

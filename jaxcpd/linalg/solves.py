@@ -44,6 +44,12 @@ class Quadratic(NamedTuple):
         target = (factor.conj() * self.target).sum(axis=-2, keepdims=True)
         return Quadratic(gram_of_weights(factor, self.gram), target)
 
+    def holding(self, factor: Array, held: Array) -> "Quadratic":
+        """The same loss for changes that leave some entries of a factor as they are."""
+        grams = self.gram if self.by_row else self.gram[..., None, :, :]
+        grams = grams * (~held[:, :, None] & ~held[:, None, :])
+        return Quadratic(grams, self.descent(factor) * ~held + times_gram(factor, grams))
+
     def minimiser(self, factor: Array, free: np.ndarray | None = None) -> Array:
         """The best factor; where several are as good, the one nearest to `factor`.
 
@@ -226,10 +232,10 @@ def conjugate_gradients(
         direction = moved(guided, size / previous, direction)
         image = operator(direction)
         curvature = inner(direction, image, batch)
-        useful = (curvature > 0) & (size > 0)
+        useful = (curvature > 0) & (size > tol**2 * first)
         length = xp.where(useful, size / xp.where(useful, curvature, 1), 0)
         x, residual = moved(x, length, direction), moved(residual, -length, image)
-        return count + 1, x, residual, direction, size, first, useful & (size > tol**2 * first)
+        return count + 1, x, residual, direction, size, first, useful
 
     zero, one = scaled(0, target), xp.ones_like(inner(target, target, batch))
     state = (xp.zeros(one.shape, np.int32), zero, target, zero, one, one, one > 0)

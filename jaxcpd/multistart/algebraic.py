@@ -58,7 +58,7 @@ class AlgebraicStarts:
             return True
         shared = [mode for mode in self.objective.modes if len(mode.layout.members) > 1]
         bases = {mode.coupling.basis(mode.layout) for mode in shared}
-        return bool(bases & {"union", "none"} or self.objective.penalties)
+        return bool(bases & {"union", "latent", "none"} or self.objective.penalties)
 
     def models(self, rng: np.random.Generator, attempt: int) -> Models:
         """Outliers are drawn in to a rough fit or, in case that missed a peak, only clipped."""
@@ -176,7 +176,8 @@ class AlgebraicStarts:
                     wanted -= set(columns[name])
             guess = implied(known, {n: columns[n] for n in (*known, term.name)}, term.name)
             expected = mode.expected(term.name)
-            guess = guess if expected is None else expected
+            if expected is not None and not np.isnan(expected).all():
+                guess = np.where(np.isnan(expected), np.nan if guess is None else guess, expected)
             if guess is not None:
                 guesses[axis] = guess
         return guesses

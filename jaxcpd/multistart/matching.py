@@ -25,7 +25,7 @@ def rearranged(objective: Objective, models: Models) -> Models:
     ordered = [
         mode
         for mode in objective.modes
-        if any(c.ordered and c.known() is None for c in mode.constraints.rough)
+        if any(c.ordered and not c.dictates for c in mode.constraints.rough)
     ]
     if not (objective.penalty_labels() or ordered):
         return models

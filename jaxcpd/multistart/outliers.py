@@ -9,8 +9,7 @@ import numpy as np
 from jaxcpd import defaults
 from jaxcpd.linalg.arrays import on_host
 from jaxcpd.linalg.cp import absorb
-from jaxcpd.multistart.plan import Outcome, Plan, multistart
-from jaxcpd.multistart.starts import Given
+from jaxcpd.multistart.plan import Outcome, Plan, resumed
 from jaxcpd.solvers.driver import Code
 
 
@@ -31,10 +30,6 @@ def without_fitted_outliers(outcome: Outcome, plan: Plan) -> Outcome:
     lost = (losses < losses[best]) & (bounded > bounded[best] * (1 + defaults.FITS_OUTLIERS))
     if not lost.any():
         return outcome
-    kept = np.flatnonzero(~lost)
-    rest = multistart(objective, Given([starts[k].params for k in kept]), plan)
-    for k, end in zip(kept, rest.starts):
-        starts[k] = end._replace(steps=starts[k].steps + end.steps)
     for k in np.flatnonzero(lost):
         starts[k] = starts[k]._replace(loss=np.inf, code=Code.LOST)
-    return rest._replace(starts=starts)
+    return resumed(outcome._replace(starts=starts), np.flatnonzero(~lost).tolist(), plan)

@@ -68,7 +68,8 @@ class OnNumPy(Placement):
         leaves = objective.loaded()
         self.objective = jax.tree.map(_contiguous, leaves)
         self.solver, self.starts, work = solver, starts, objective.work
-        self.width = even_width(starts, defaults.NUMPY_BATCH_WORK // work)
+        most = defaults.NUMPY_BATCH_WORK // work, defaults.NUMPY_BATCH_SIZE // objective.size
+        self.width = even_width(starts, min(most))
         self.work = work * self.width
 
     def begin(self, params: Tree) -> State:

@@ -1,5 +1,6 @@
 """Which solvers a fit tries, in which order, and on which starts."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,6 +90,15 @@ def multistart(
         points = Given([starts[k].params for k in numbers])
         plan = plan._replace(solvers=tuple(later), done=(*plan.done, solver))
         like = len(numbers) if plan.executor.on_numpy(objective, later[0], len(numbers)) else 1
+
+
+def resumed(outcome: Outcome, numbers: Sequence[int], plan: Plan) -> Outcome:
+    """Some starts go on by themselves."""
+    starts = list(outcome.starts)
+    rest = multistart(outcome.objective, Given([starts[k].params for k in numbers]), plan)
+    for k, end in zip(numbers, rest.starts):
+        starts[k] = end._replace(steps=starts[k].steps + end.steps)
+    return rest._replace(starts=starts)
 
 
 def choose(objective: Objective, solver: Any) -> tuple[Solver, ...]:

@@ -14,13 +14,16 @@ def excess(objective: Objective, params: Tree) -> dict[str, float]:
     """By data set, the components' summed mean squares over the mean square of observed entries.
 
     It is at most about 1 for orthogonal components. It grows without bound when components cancel
-    each other, or hide where the data is missing. A matrix's components can be rotated at will, so
-    there only their sum counts.
+    each other, or hide where the data is missing. Unless a constraint holds them, a matrix's
+    components can be rotated at will, so there only their sum counts.
     """
     found = {}
     for name, model in objective.local(params).items():
-        form, overlaps = objective.term(name).form, np.asarray(gram(absorb(model))).real
-        size = np.trace(overlaps) if sum(len(f) > 1 for f in model.factors) > 2 else overlaps.sum()
+        term, overlaps = objective.term(name), np.asarray(gram(absorb(model))).real
+        form, constraints = term.form, (objective.mode(m).constraints.on(name) for m in term.modes)
+        held = any(c.signed for own in constraints for c in own)
+        unique = held or sum(len(factor) > 1 for factor in model.factors) > 2
+        size = np.trace(overlaps) if unique else overlaps.sum()
         share = form.entries / math.prod(form.shape)
         # Under another loss the model need not be in the data's units, so it is its own yardstick.
         found[name] = float(

@@ -8,7 +8,6 @@ import numpy as np
 from jaxcpd.couplings import columns as cols
 from jaxcpd.linalg.arrays import Array, Tree, column_norms, on_host, phase, squared, unit
 from jaxcpd.linalg.cp import CP, normalise
-from jaxcpd.linalg.subspaces import lift
 from jaxcpd.objective.mode import Mode
 from jaxcpd.objective.objective import Models, Objective
 
@@ -57,6 +56,7 @@ def canonical(objective: Objective, params: Tree, listed: bool, total: Total) ->
 
     `total` completes a sum over data sets.
     """
+    params = _rescaled(objective, params)
     plain = _solution(objective, params)
     fixed = any(p.constraint.ordered for mode in objective.modes for p in mode.constraints.placed)
     ordered = plain if listed or fixed else _sorted(objective, plain, total)
@@ -91,12 +91,33 @@ def component_numbers(objective: Objective, listed: bool) -> dict[str, tuple[int
     return {name: tuple(own) for name, own in numbers.items()}
 
 
+def _rescaled(objective: Objective, params: Tree) -> Tree:
+    """The same model, with unit norm in the free columns of factors that keep their own scale."""
+    modes, weights = dict(params["modes"]), dict(params["weights"])
+    for mode in objective.modes:
+        for placed in (p for p in mode.constraints.placed if p.constraint.scale == "own"):
+            old = on_host(modes[mode.name])
+            gains = placed.measure("rescaling", old)
+            if np.all(gains == 1) or objective.penalty_labels():
+                continue
+            matrix = old[placed.key].copy()
+            matrix[:, list(placed.columns or range(matrix.shape[1]))] *= (
+                gains if mode.coupling.linear else abs(gains)
+            )
+            modes[mode.name] = old | {placed.key: matrix}
+            before, after = mode.factors(old), mode.factors(modes[mode.name])
+            for name in filter(weights.__contains__, before):
+                ratios = (after[name].conj() * before[name]).sum(axis=0) / column_norms(
+                    after[name]
+                ) ** 2
+                weights[name] = weights[name] * ratios ** len(objective.term(name).axes(mode.name))
+    return params | {"modes": modes, "weights": weights}
+
+
 def _solution(objective: Objective, params: Tree) -> Solution:
     latents, norms = {}, 1.0
     for mode in objective.modes:
-        latent = mode.coupling.latent(mode.layout, params["modes"][mode.name])
-        if latent is not None:
-            latent = np.asarray(lift(mode.bases.get(mode.layout.names[0]), latent))
+        if (latent := mode.latent(params["modes"][mode.name])) is not None:
             kept = any(
                 p.key == "latent" and p.constraint.scale == "own" for p in mode.constraints.placed
             )

@@ -5,25 +5,30 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import cast
 
+import numpy as np
+
 from jaxcpd.constraints.placed import Constraints
-from jaxcpd.couplings.base import Coupling
+from jaxcpd.couplings.base import Coupling, own
 from jaxcpd.couplings.block import Block, Factors, Params
 from jaxcpd.couplings.columns import take
 from jaxcpd.couplings.exact import Exact
 from jaxcpd.couplings.layout import Layout
 from jaxcpd.couplings.selection import Selection
-from jaxcpd.linalg.arrays import Array, Scalar, Tree, phase, unit
-from jaxcpd.linalg.node import Node, declares, static
+from jaxcpd.linalg.arrays import Array, Scalar, Tree, namespace, phase, unit
+from jaxcpd.linalg.node import Node, changed, declares, host, static
 from jaxcpd.linalg.solves import Quadratic
+from jaxcpd.linalg.subspaces import lift, lower
 from jaxcpd.linalg.trees import inner
 from jaxcpd.objective.admm import constrained_minimiser
+from jaxcpd.objective.proximal_newton import proximal_newton
 
 
 class Mode(Node):
     """A coupling bound to its data sets.
 
     A data set with an entry in `bases` has its factor in coordinates of that basis. A mode that is
-    `full` never has any: something needs its factors at full size.
+    `full` never has any: something needs its factors at full size. If the coupling has been
+    restricted to the bases, the `original` one is kept on the host.
     """
 
     layout: Layout = static()
@@ -31,6 +36,8 @@ class Mode(Node):
     full: bool = static()
     bases: dict[str, Array]
     constraints: Constraints
+    latent_basis: Array | None = None
+    original: Coupling | None = host(default=None)
 
     @functools.cached_property
     def name(self) -> str:
@@ -47,6 +54,11 @@ class Mode(Node):
         return declares(self.coupling, "closed_form") and self.constraints.closed_form
 
     @functools.cached_property
+    def _by_rows(self) -> bool:
+        """Whether each row of a parameter has normal equations of its own."""
+        return self.closed_form and self.coupling.rowwise
+
+    @functools.cached_property
     def is_one_matrix(self) -> bool:
         """Whether every factor is the whole latent one, as in any private mode.
 
@@ -55,14 +67,44 @@ class Mode(Node):
         in_order = {tuple(range(len(self.layout.members[0].components)))}
         return type(self.coupling) is Exact and set(self._columns.values()) == in_order
 
+    @property
+    def is_mapped(self) -> bool:
+        """Whether its latent factor is compressed in a basis that is not that of the data sets."""
+        return not self.full and self.coupling.basis(self.layout) == "latent"
+
+    def uncompressed(self) -> "Mode":
+        coupling = self.coupling if self.original is None else self.original
+        return changed(self, coupling=coupling, original=None, bases={}, latent_basis=None)
+
+    def latent(self, params: Params) -> Array | None:
+        """The common factor at full size, if there is one."""
+        if (latent := self.coupling.latent(self.layout, params)) is None:
+            return None
+        basis = self.latent_basis if self.is_mapped else self.bases.get(self.layout.names[0])
+        latent = np.asarray(lift(basis, latent))
+        # After a JAX transformation, a restricted coupling no longer knows its full size.
+        if self.constraints or (basis is not None and self.original is None):
+            return latent
+        return self.uncompressed().coupling.shortest(self.layout, latent)
+
+    def lifted(self, params: Params) -> Params:
+        """At full size. The mode must be `full` or mapped."""
+        return {key: lift(self._bases_by_key.get(key), value) for key, value in params.items()}
+
+    def lowered(self, params: Params) -> Params:
+        return {key: lower(self._bases_by_key.get(key), value) for key, value in params.items()}
+
+    @property
+    def _bases_by_key(self) -> dict[str, Array | None]:
+        return {own(name): b for name, b in self.bases.items()} | {"latent": self.latent_basis}
+
     def params(self, factors: Factors) -> Params:
         """Feasible parameters for factors, or for nearby ones."""
         scaled = {n: f if self.keeps_scale(n) else unit(f) for n, f in factors.items()}
-        for name, factor in scaled.items() if self.constraints and not self.closed_form else ():
+        for name, factor in scaled.items() if self.constraints and not self._by_rows else ():
             if (expected := self.expected(name)) is not None:
-                scaled[name] = factor * phase(
-                    (factor.conj() * expected).sum(axis=-2, keepdims=True)
-                )
+                overlaps = (factor.conj() * expected).sum(axis=-2, keepdims=True)
+                scaled[name] = factor * phase(namespace(overlaps).nan_to_num(overlaps))
         params = self.coupling.params(self.layout, scaled)
         return self.constraints.feasible(self.constraints.oriented(params))
 
@@ -84,17 +126,19 @@ class Mode(Node):
         penalty: Callable[[Params], Array] | None = None,
     ) -> Params:
         """Parameters that lower the data sets' quadratics, plus the mode's cost and a penalty."""
-        if self.closed_form and penalty is None:
+        if self._by_rows and penalty is None:
             if self.is_one_matrix:
                 pooled = functools.reduce(Quadratic.plus, quadratics.values())
                 return {"latent": self.constraints.minimiser("latent", pooled, params["latent"])}
-            equations = (
-                cast(Selection, self.coupling).normal_equations(self.layout, quadratics).items()
-            )
-            return {key: self.constraints.minimiser(key, q, params[key]) for key, q in equations}
+            each = cast(Selection, self.coupling).normal_equations(self.layout, quadratics)
+            return {key: self.constraints.minimiser(key, q, params[key]) for key, q in each.items()}
         if not self.constraints and penalty is None:
             return self.coupling.update(self.layout, params, quadratics)
         block = self.block(params, quadratics, penalty)
+        if penalty is None and self.constraints.separable:
+            metric = self.coupling.metric(self.layout, params, block.grams)
+            if metric is not None:
+                return proximal_newton(block, self.constraints, metric)
         if self.constraints.rough:
             return constrained_minimiser(block, self.constraints)
         return block.minimiser()
@@ -105,7 +149,7 @@ class Mode(Node):
         quadratics: Mapping[str, Quadratic],
         penalty: Callable[[Params], Array] | None = None,
     ) -> Block:
-        residuals = self.constraints.residuals
+        residuals = None if self.closed_form else self.constraints.residuals
         return Block(self.coupling, self.layout, params, quadratics, residuals, penalty)
 
     def cost(self, params: Params) -> Scalar:
@@ -135,11 +179,11 @@ class Mode(Node):
     @functools.cached_property
     def _common(self) -> set[int]:
         """The columns that several data sets have."""
-        counts = collections.Counter(k for own in self._columns.values() for k in own)
+        counts = collections.Counter(k for columns in self._columns.values() for k in columns)
         return {k for k, count in counts.items() if count > 1}
 
     def dictated(self, name: str) -> Array | None:
-        """A data set's factor, if a constraint fixes all of it."""
+        """A data set's factor, if a constraint fixes it, with NaN for entries that are free."""
         for placed in self.constraints.placed:
             known = placed.constraint.known()
             whole = placed.columns is None and name in placed.names
@@ -148,7 +192,14 @@ class Mode(Node):
         return None
 
     def expected(self, name: str) -> Array | None:
-        """A data set's factor, or about it, if a constraint fixes that or the whole latent one."""
+        """A data set's factor, or about it, if a constraint fixes that or the latent one.
+
+        A column that has any free entry is NaN.
+        """
+        known = self._expected(name)
+        return None if known is None else known + 0 * known.sum(axis=0)
+
+    def _expected(self, name: str) -> Array | None:
         source = next(filter(self.coupling.aligns, self.layout.names), None)
         if source is None or self.coupling.rowwise:
             return self.dictated(name)

@@ -174,6 +174,11 @@ class Objective(Node):
         )
 
     @property
+    def size(self) -> int:
+        """The entries of all factors."""
+        return sum(sum(term.form.shape) * self.rank(term) for term in self.terms)
+
+    @property
     def scratch(self) -> int:
         """Roughly the bytes that stepping one start needs."""
         return 32 * sum(term.form.work(1) for term in self.terms)
@@ -296,15 +301,14 @@ class Objective(Node):
     def encode(self, local: Mapping[str, CP], keep: Tree = None) -> Tree:
         """The parameters of local models, or of nearby ones if the couplings forbid these.
 
-        From `keep`, parameters of the same objective in other bases, come what penalties learned
-        and all modes that are kept at full size.
+        From `keep` come what penalties learned, and the parameters of some modes, at full size.
         """
         weights = {name: model.weights for name, model in local.items()}
         modes = {}
         for mode in self.modes:
             axes = {name: self.term(name).axes(mode.name) for name in mode.layout.names}
-            if keep is not None and mode.full:
-                modes[mode.name] = keep["modes"][mode.name]
+            if keep is not None and mode.name in keep["modes"]:
+                modes[mode.name] = mode.lowered(keep["modes"][mode.name])
             else:
                 modes[mode.name] = mode.params(self.factors_in(mode, local))
             for name, made in mode.factors(modes[mode.name]).items():

@@ -17,9 +17,9 @@ def find_unseen(objective: Objective) -> Unseen:
         seen = {name: count > 0 for name, count in _counts(objective, mode).items()}
         if not all(rows.all() for rows in seen.values()):
             for name, entries in mode.coupling.unseen(mode.layout, seen).items():
-                if entries.any() and mode.dictated(name) is None:
-                    shape = len(entries), len(mode.layout.member(name).components)
-                    found[name, mode.name] = np.broadcast_to(entries, shape)
+                shape = len(entries), len(mode.layout.member(name).components)
+                if (entries := np.broadcast_to(entries, shape) & _free(mode, name)).any():
+                    found[name, mode.name] = entries
     return found
 
 
@@ -30,7 +30,7 @@ def find_thin(objective: Objective) -> Unseen:
         counts = _counts(objective, mode)
         for name, _, components in mode.layout.members:
             pooled = mode.coupling.binds and all(map(mode.coupling.aligns, counts))
-            if mode.dictated(name) is None and (pooled or mode.coupling.rowwise):
+            if np.any(_free(mode, name)) and (pooled or mode.coupling.rowwise):
                 total = np.sum(list(counts.values()), axis=0) if pooled else counts[name]
                 if (thin := (total > 0) & (total < len(components))).any():
                     found[name, mode.name] = thin[:, None]
@@ -53,6 +53,11 @@ def where(entries: np.ndarray, labels: np.ndarray | None) -> str:
     rows = np.flatnonzero(entries.any(axis=1))
     shown = listed((rows if labels is None else labels[rows])[:10].tolist())
     return shown + f" and {len(rows) - 10} more" * (len(rows) > 10)
+
+
+def _free(mode: Mode, name: str) -> np.ndarray | bool:
+    known = mode.dictated(name)
+    return True if known is None else np.isnan(known)
 
 
 def _counts(objective: Objective, mode: Mode) -> dict[str, np.ndarray]:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxcpd.compression.overlap import count_common, span_of
-from jaxcpd.constraints.parse import Request, place
+from jaxcpd.constraints.parse import Request, place, placed_requests
 from jaxcpd.couplings.base import Context, Coupling
 from jaxcpd.couplings.layout import Layout
 from jaxcpd.couplings.penalty import Penalty
@@ -53,10 +53,15 @@ class Binder(NamedTuple):
     requests: Sequence[Request]
 
     def bind(self, layout: Layout, coupling: Coupling) -> Mode:
-        coupling = coupling.bind(layout, Context(self.dtype, lambda: self.count_shared(layout)))
+        constrained = bool(placed_requests(self.requests, layout.mode))
+        context = Context(self.dtype, lambda: self.count_shared(layout), constrained)
+        coupling = coupling.bind(layout, context)
         complete = not any(self.terms[name].form.needs_full_factors for name in layout.names)
         constraints = place(self.requests, coupling, layout, self.dtype)
-        full = self.penalised or not complete or constraints or coupling.basis(layout) == "none"
+        repeated = any(len(self.terms[name].axes(layout.mode)) > 1 for name in layout.names)
+        basis = coupling.basis(layout)
+        unable = basis == "none" or (basis == "latent" and repeated)
+        full = self.penalised or not complete or constraints or unable
         return Mode(layout, coupling, bool(full), {}, constraints)
 
     def rebind(self, mode: Mode, coupling: Coupling, labelled: bool) -> Mode:

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxcpd.compression.cores import groups, in_bases, recompressed, same_bases
 from jaxcpd.compression.joint import Joint, joint_bases
+from jaxcpd.compression.latent import first_bases
 from jaxcpd.compression.surrogates import in_memory
 from jaxcpd.constraints.nonnegative import NonNegative
 from jaxcpd.constraints.parse import Request, parse_constraints, ridge_of
@@ -100,6 +101,7 @@ class Problem:
         dtypes = [np.dtype(data.values.dtype) for data in sets.values()]
         self.dtype = np.result_type(np.float32, *(t if t.kind in "fc" else float for t in dtypes))
         sets, self.labels = align(sets, lambda name, mode: given.get(mode, Exact()).aligns(name))
+        requests = [request.labelled(self.labels) for request in requests]
         ranks = {name: len(own) for name, own in components.items()}
 
         levels = {name: Levels.of(name, d.values, d.sigma) for name, d in sets.items()}
@@ -178,7 +180,7 @@ class Problem:
         with worker_threads(sum(math.prod(term.form.shape) for term in terms)):
             own = {t.name: t.form.hosvd(whole.rank(t), size).projection for t in terms}
             bases = joint_bases(groups(whole, executor), own, whole.precisions, size, around)
-            objective, projections = in_bases(whole, bases, executor)
+            objective, projections = in_bases(whole, bases | first_bases(whole, bases), executor)
         return changed(
             self,
             objective=objective,
@@ -201,7 +203,7 @@ class Problem:
 
         No sigma is estimated again. New values must have the old shape, and give an uncompressed
         problem. Otherwise a compressed problem stays so. It reads the data only for a higher rank,
-        or if two modes of one data set both need other bases.
+        under `Linear`, or if two modes of one data set both need other bases.
         """
         names = [term.name for term in self.objective.terms]
         values = named(values, object, "values", "{'name': array}")
@@ -237,7 +239,7 @@ class Problem:
             return self.objective
         forms = self._forms()
         terms = tuple(changed(term, form=forms[term.name]) for term in self.objective.terms)
-        modes = tuple(changed(mode, bases={}) for mode in self.objective.modes)
+        modes = tuple(mode.uncompressed() for mode in self.objective.modes)
         return changed(self.objective, terms=terms, modes=modes)
 
     def _learned(self) -> Tree:
@@ -304,10 +306,14 @@ class Problem:
         if old.tied:
             check_tied(modes, terms)
         problem = changed(problem, objective=changed(objective, modes=modes))
-        if not self.compressed or (rank is None and same_bases(old, problem.objective)):
+        mapped = [mode.name for mode in modes if mode.is_mapped]
+        alike = (
+            rank is None and given.keys().isdisjoint(mapped) and same_bases(old, problem.objective)
+        )
+        if not self.compressed or alike:
             return problem
         whole = problem.whole()
-        if any(whole.rank(term) > old.rank(term) for term in old.terms):
+        if mapped or any(whole.rank(term) > old.rank(term) for term in old.terms):
             return problem.compress(self.size)
         objective, projections = recompressed(self.whole(), self.projections, whole, self.size)
         return changed(problem, objective=objective, projections=projections)

@@ -1,19 +1,23 @@
 """What a user must be told about a fitted model."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import jax
 import numpy as np
 
 from jaxcpd.constraints.nonnegative import NonNegative
+from jaxcpd.constraints.smooth import Smooth
 from jaxcpd.data.align import Labels
 from jaxcpd.data.checks import listed
 from jaxcpd.linalg.arrays import Tree
 from jaxcpd.linalg.cp import CP
+from jaxcpd.linalg.matching import cosines
 from jaxcpd.objective.gauge import links
 from jaxcpd.objective.objective import Objective
 from jaxcpd.objective.term import Term
 from jaxcpd.objective.unseen import Unseen, find_thin, where
+from jaxcpd.results.fusion import Fusion
 from jaxcpd.solvers.driver import Code
 
 REMEDY = "Continue it with init=result, raise the solver's max_steps, or lower the rank."
@@ -97,6 +101,34 @@ def on_dead(objective: Objective, models: Mapping[str, CP]) -> list[str]:
         for name, own in dead.items()
         if own
     ]
+
+
+def on_couplings(objective: Objective) -> list[str]:
+    """What a coupling leaves undetermined, a cost on roughness settles."""
+    smooth = (
+        m
+        for m in objective.modes
+        if any(isinstance(p.constraint, Smooth) for p in m.constraints.placed)
+    )
+    settled = {mode.name for mode in smooth if mode.coupling.basis(mode.layout) == "latent"}
+    modes = (mode.uncompressed() for mode in objective.modes if mode.name not in settled)
+    return [note for mode in modes for note in mode.coupling.notes(mode.layout)]
+
+
+def on_hidden(
+    fused: Mapping[str, Fusion], fitted: Mapping[str, CP], canonical: Mapping[str, CP]
+) -> list[str]:
+    """The components are numbered as in the `canonical` models."""
+    notes = []
+    for name, (_, hidden) in fused.items():
+        pairs = zip(fitted[name].factors, canonical[name].factors)
+        likeness = math.prod(cosines(a[:, hidden], np.nan_to_num(b)) for a, b in pairs)
+        notes += [
+            f"Components {sorted(np.argmax(likeness, axis=1).tolist())} of {name!r} are all but "
+            "hidden from it by its matrices. Their weights there mean little, so fuse leans on the "
+            "other data sets for them. A lower rank would avoid this."
+        ] * bool(hidden)
+    return notes
 
 
 def obstacle(

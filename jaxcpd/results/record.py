@@ -19,6 +19,7 @@ class Record:
     models: dict[str, CP]
     latents: dict[str, np.ndarray]
     tied_weights: np.ndarray | None
+    fused: dict[str, CP] | None
     loss: float
     explained: dict[str, float]
     sigma: dict[str, float]
@@ -70,14 +71,33 @@ class Record:
         return _dense(self.models[name])
 
     def fuse(self, modes: Sequence[str] | None = None) -> np.ndarray:
-        """The latent tensor that all data sets are views of, with its axes in a given order."""
-        if self.tied_weights is None:
-            raise ValueError("There is no single latent tensor unless fit has tie_weights=True.")
-        own = next(iter(self.modes.values()))
-        modes = own if modes is None else modes
-        if sorted(modes) != sorted(own):
+        """The data set that has these modes, in this order, at the latent resolution.
+
+        Under `tie_weights` that is the one tensor that all data sets are views of.
+        """
+        tied, choices = self.tied_weights, list(dict.fromkeys(self.modes.values()))
+        modes = choices[0] if modes is None and tied is not None else modes
+        names = [n for n, own in self.modes.items() if sorted(own) == sorted(modes or ())]
+        if tied is None and (len(names) > 1 or modes is None):
+            raise ValueError(
+                "There is no single latent tensor unless fit has tie_weights=True, or fuse is "
+                "given the modes of just one data set."
+            )
+        if modes is None or not names:
+            own = " or ".join(map(str, choices[:3]))
             raise ValueError(f"fuse takes the modes {own} in any order, not {modes!r}.")
-        return _dense(CP(self.tied_weights, [self.latent(mode) for mode in modes]))
+        if tied is None and self.fused is None:
+            raise ValueError(
+                "This result was saved without what fuse needs. Fit again with init=it."
+            )
+        name = next((name for name in names if name in (self.fused or ())), names[0])
+        if self.fused and name in self.fused:
+            weights, factors = self.fused[name]
+        elif tied is not None:
+            weights, factors = tied, list(map(self.latent, self.modes[name]))
+        else:
+            weights, factors = self.models[name]
+        return _dense(CP(weights, [factors[self.modes[name].index(mode)] for mode in modes]))
 
 
 R = TypeVar("R", bound=Record)

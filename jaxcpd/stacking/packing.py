@@ -85,7 +85,8 @@ def packed(objective: Objective) -> Packed:
     modes = {mode.name: mode for mode in objective.modes}
     for name in {name for group in groups for term in group for name in term.modes}:
         mode = modes[name]
-        modes[name] = changed(mode, coupling=stackable(mode.coupling, mode.layout), bases={})
+        coupling = stackable(mode.coupling, mode.layout)
+        modes[name] = changed(mode, coupling=coupling, bases={}, latent_basis=None)
     for names, private, shared in packs:
         first = terms[names[0]]
         each = [changed(terms[name], name=first.name, modes=first.modes) for name in names]

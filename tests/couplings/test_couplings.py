@@ -91,7 +91,8 @@ def test_linear(kind, monkeypatch):
         matrix[6:] = matrix[:6]
     data, truth = two_tensors(rng, latent, matrix @ latent)
     if kind == "long and sparse":
-        monkeypatch.setattr(defaults, "DENSE_LATENT", 10)
+        monkeypatch.setattr(defaults, "DENSE_SPECTRUM", 10)
+        monkeypatch.setattr(defaults, "SMALL_SPARSE", 10)
     given = scipy.sparse.csr_array(matrix) if "sparse" in kind else matrix
     result = cpd.fit(data, 3, couplings={"s": cpd.Linear({"b": given})})
     assert result.converged and result.loss < loss_of(truth, data, result.sigma)

@@ -105,9 +105,10 @@ def test_the_pure_loss_takes_other_sigmas(x64):
         cpd.Problem(data, 2).replace(sigma={"m": np.ones(9)})
 
 
-@pytest.mark.parametrize("wrong", [0, -1, np.nan, np.inf])
+@pytest.mark.parametrize("wrong", [0, -1, np.nan, np.inf, np.ma.masked])
 def test_a_bad_sigma_is_refused_only_at_an_observed_entry(wrong):
     data, _ = uneven()
+    data["t"].sigma = np.ma.array(data["t"].sigma)
     data["t"].sigma[2, 3, 4] = wrong
     with pytest.raises(ValueError, match=r"sigma of data set 't' .* at \(2, 3, 4\)"):
         cpd.fit(data, 2)

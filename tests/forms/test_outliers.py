@@ -24,6 +24,30 @@ def test_a_tall_narrow_peak_is_kept(samples, height):
     assert result.reconstruct("data").max() == pytest.approx(clean.max(), rel=0.01)
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("height", "loss"), [(1, None), (1, cpd.Huber()), (171, cpd.Huber())])
+def test_a_peak_that_is_narrow_in_every_mode_of_a_large_array_is_found(height, loss, seed):
+    rng = np.random.default_rng(seed)
+    factors = rng.random((3, 70, 3))
+    factors[..., 2] = [rng.permutation(70) < 3 for _ in factors]
+    clean = dense(np.array([1, 1, height]), list(factors))
+    values = rng.normal(clean, 0.02)
+    values[0, 0, 0] = np.nan
+    result = cpd.fit(cpd.Data(values, loss=loss), 3)
+    assert result.converged and abs(result.reconstruct("data") - clean).max() < 0.06
+
+
+@pytest.mark.parametrize("samples", [14, 44], ids=["small", "on surrogates"])
+def test_spikes_do_not_hide_that_components_are_shared(samples):
+    lengths = {"s": samples, "i": 40, "j": 36, "k": 38, "l": 30}
+    data = study({"a": "sij", "b": "skl"}, lengths, 3, 26, draw=lambda rng, n: rng.random(n))[0]
+    rng, values = np.random.default_rng(1), data["a"].values
+    values += 15 * values.std() * (rng.random(values.shape) < 0.02)
+    values[rng.random(values.shape) < 0.3] = np.nan
+    data["a"] = cpd.Data(1e-3 * values, tuple("sij"), loss=cpd.Huber())
+    assert cpd.count_shared(data, "s", 3) == 3
+
+
 @pytest.mark.parametrize("length", [12, 40], ids=["small", "on surrogates"])
 @pytest.mark.parametrize(("size", "share"), [(1e3, 0.001), (1e8, 0.001), (1e4, 0.03)])
 def test_wild_entries_get_no_component(length, size, share):

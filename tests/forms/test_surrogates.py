@@ -12,11 +12,13 @@ from synthetic import assert_same_factors, dense, normal, study, weighted_sweep,
 
 import jaxcpd as cpd
 from jaxcpd import defaults
+from jaxcpd.api import search
 from jaxcpd.forms.base import Source
 from jaxcpd.forms.sparse import SparseTensor
 from jaxcpd.forms.streamed import Streamed
 from jaxcpd.linalg.products import Memo
 from jaxcpd.multistart.uncoupled import fit_alone
+from jaxcpd.solvers.driver import Code
 
 SHAPE = S, I, J = 36, 34, 32  # noqa: E741
 ROWS = np.ix_(*map(np.arange, SHAPE))
@@ -80,6 +82,24 @@ def test_starts_have_their_true_losses():
     assert np.ptp(true) > 0.01 * min(true), "there are several optima to tell apart"
     np.testing.assert_allclose(result.starts.loss, true, rtol=1e-5)
     assert result.loss <= min(true)
+
+
+def test_a_start_that_was_given_up_is_finished_if_its_true_loss_is_the_best(monkeypatch):
+    def given_up(objective, outcome, ranked=search.with_true_losses):
+        starts = ranked(objective, outcome).starts
+        lost = [start.code == Code.LOST for start in starts]
+        calls.append(any(lost))
+        return outcome._replace(
+            objective=objective,
+            starts=[s._replace(loss=s.loss / 9) if x else s for s, x in zip(starts, lost)],
+        )
+
+    calls, data = [], coupled(GAPS["band"], draw=normal)[0]
+    monkeypatch.setattr(search, "with_true_losses", given_up)
+    monkeypatch.setattr(defaults, "HORIZON", 0.01)
+    monkeypatch.setattr(defaults, "SHORTEST_CHUNK", 2)
+    result = cpd.fit(data, 2)
+    assert calls[0] and result.converged and "lost" not in result.starts.status
 
 
 def test_the_loss_of_a_compressed_problem_stays_the_true_one(x64):
@@ -162,17 +182,19 @@ def test_losses_reach_the_optimum_of_the_full_data(loss):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("kind", ["entrywise", "its own array", "by position"])
+@pytest.mark.parametrize("kind", ["entrywise", "its own array", "a column", "by position"])
 def test_a_loss_of_ones_own(kind, monkeypatch):
     monkeypatch.setattr(defaults, "HOST_BLOCK", 12 * I * J)
     weights = {
         "entrywise": np.full(SHAPE, 2.0),
         "its own array": np.random.default_rng(1).uniform(0.5, 2, SHAPE),
+        "a column": np.random.default_rng(1).uniform(0.5, 2, (S, 1, 1)),
         "by position": 1.0 + np.arange(S)[:, None, None],
     }[kind]
     loss = {
         "entrywise": lambda x, m: jnp.sum(2 * (x - m) ** 2),
         "its own array": lambda x, m: weights * (x - m) ** 2,
+        "a column": lambda x, m: weights * (x - m) ** 2,
         "by position": lambda x, m: ((1 + jnp.arange(len(x))) * (x - m).T ** 2).T,
     }[kind]
     data, _, _ = coupled(GAPS["random"], loss=loss, sigma=0.1)

@@ -102,7 +102,7 @@ def objects(*items):
 def test_a_fit_round_trips_and_xarray_reads_it(result, path):
     root = round_trip(result, path)
     assert root["factor.b.k"].dims == ("k", "component") and root.attrs["seed"] == "0"
-    assert root.attrs["jaxcpd_format_version"] == 1 and root.attrs["loss"] == result.loss
+    assert root.attrs["jaxcpd_format_version"] == 2 and root.attrs["loss"] == result.loss
     model = root["weights.a"].values, [root[f"factor.a.{mode}"].values for mode in "sij"]
     np.testing.assert_allclose(dense(*model), result.reconstruct("a"), atol=1e-12)
     np.testing.assert_array_equal(root["latent.s"], result.latent("s"))
@@ -114,7 +114,7 @@ def test_the_format_has_every_field():
     """If this fails, a field came or went: raise the format version, and keep old files loading."""
     with h5py.File(FIXTURE) as file:
         record = json.loads(file["jaxcpd/record"][...].tobytes())["dict"]
-    assert set(record) == {field.name for field in dataclasses.fields(cpd.Result)}
+    assert {*record, "fused"} == {field.name for field in dataclasses.fields(cpd.Result)}
     assert set(record["starts"]["dict"]) == {f.name for f in dataclasses.fields(StartTable)}
 
 
@@ -297,7 +297,7 @@ def test_the_file_of_version_1(path):
 
 
 def spoil_version(file):
-    file.attrs["jaxcpd_format_version"] = 2
+    file.attrs["jaxcpd_format_version"] = 3
 
 
 def spoil_mark(file):
@@ -327,7 +327,7 @@ def rewritten(old, new):
 @pytest.mark.parametrize(
     "spoil, words",
     [
-        (spoil_version, "format version 2.*Upgrade"),
+        (spoil_version, "format version 3.*Upgrade"),
         (spoil_mark, "not a saved result.*jaxcpd.read"),
         (spoil_group, "has no variable 'jaxcpd/record'"),
         (replaced("weights.b", shape=(10**6, 10**6), dtype="f8"), "claims 8,000,000,000,000"),

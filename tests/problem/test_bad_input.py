@@ -77,6 +77,14 @@ CASES = {
     "Orthogonal cannot hold": {"rank": 6, "constraints": {"k": cpd.Orthogonal()}},
     "under Subspace": {"couplings": {"s": cpd.Subspace()}, "constraints": cpd.NonNegative()},
     "needs 8 rows": {"couplings": {"s": cpd.Linear({"m": np.ones((5, 8))})}},
+    "H of data set 'm' in mode 's' must be finite": {
+        "couplings": {"s": cpd.Linear({"m": scipy.sparse.eye(8) * np.nan})}
+    },
+    "index 8, but the factor of mode 's' in 't', 'm'": {
+        "constraints": {"s": cpd.Smooth(1, graph=[(0, 1), (7, 8)])}
+    },
+    "index -1": {"constraints": {"s": cpd.Smooth(1, graph=[(0, -1)])}},
+    "has 9 nodes": {"constraints": {"s": cpd.Smooth(1, graph=scipy.sparse.eye(9, k=1))}},
     "latent length": {"couplings": {"s": cpd.Linear({"m": np.ones((8, 9))})}},
     "Linear on mode 's' names 'x'": {"couplings": {"s": cpd.Linear({"x": np.eye(8)})}},
     "gives nothing for 't'": {"couplings": {"s": cpd.Noisy({"m": 0.1})}},
@@ -125,7 +133,10 @@ def test_fit_refuses(message, compilations):
         lambda: cpd.Noisy(-0.1),
         lambda: cpd.Partial(-1),
         lambda: cpd.Linear(np.eye(2)),
-        lambda: cpd.Linear({"m": scipy.sparse.eye(3) * np.nan}),
+        lambda: cpd.Smooth(1, graph=[(0.5, 1)]),
+        lambda: cpd.Smooth(1, graph=np.eye(3, dtype=int)),
+        lambda: cpd.Smooth(1, graph=-scipy.sparse.eye(3, k=1)),
+        lambda: cpd.Fixed([[np.inf, np.nan]]),
         lambda: cpd.Simplex(2),
         lambda: cpd.Ridge(np.inf),
         lambda: cpd.Custom(3),

@@ -1,0 +1,48 @@
+"""Bounds on the curvature of a linear coupling, as a diagonal plus a matrix of low rank."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcpd import defaults
+from jaxcpd.couplings.maps import adjoint_times, column_squares, dense
+from jaxcpd.linalg.arrays import Array, hermitian, namespace, squared, unit
+from jaxcpd.linalg.solves import diagonal
+from jaxcpd.linalg.subspaces import orthonormal, outside, probe
+
+
+class LowRank(NamedTuple):
+    """H^H H is at most diag(`rest`) + A^H A, where A has the `directions` as its rows.
+
+    `squares` is the diagonal of H^H H. Both diagonals are columns.
+    """
+
+    directions: Array
+    rest: Array
+    squares: Array
+
+    @classmethod
+    def of(cls, matrix: Any, size: int) -> "LowRank":
+        """With up to `size` directions, for the leading singular values of H's unit columns."""
+        squares = column_squares(matrix)
+        if matrix.shape[0] <= size:
+            return cls(dense(matrix), 0 * squares, squares)
+        gives = (squares > 0) / np.where(squares > 0, squares, 1)
+
+        def image(left: Array) -> Array:
+            return matrix @ (gives * adjoint_times(matrix, left))
+
+        left = orthonormal(image(orthonormal(image(probe(matrix.shape[0], size)))))
+        values, turn = np.linalg.eigh(hermitian(left) @ image(left))
+        left = left @ turn[:, values >= min(defaults.OUTSTANDING * values[0], values[-1])]
+        other = probe(matrix.shape[0], 4, seed=1)
+        for _ in range(defaults.POWER_STEPS):
+            other = outside(left, image(unit(outside(left, other))))
+        rest = defaults.POWER_MARGIN * squared(other).sum(axis=0).max() ** 0.5
+        return cls(hermitian(adjoint_times(matrix, left)), rest * squares, squares)
+
+
+def diagonal_bound(grams: Array) -> Array:
+    """A diagonal that each Gram matrix does not exceed, by Gershgorin's theorem."""
+    xp, roots = namespace(grams), diagonal(grams) ** 0.5
+    return roots * (abs(grams) / xp.where(roots > 0, roots, 1)[..., None, :]).sum(axis=-1)
