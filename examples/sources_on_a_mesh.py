@@ -38,7 +38,10 @@ result = cpd.fit(
     data,
     rank={"eeg": [0, 1], "fmri": [0, 2]},
     couplings={"node": cpd.Linear({"eeg": lead})},
-    constraints={"node": [cpd.NonNegative(), cpd.Sparse(20), cpd.Smooth(300, graph=edges)]},
+    constraints={
+        "node": [cpd.NonNegative(), cpd.Sparse(20), cpd.Smooth(300, graph=edges)],
+        "scan": cpd.Ridge(0.01),  # Keeps a matrix's two maps from growing alike and cancelling.
+    },
     starts=2,
 )
 found = result.latent("node")

@@ -236,9 +236,11 @@ ADMM_ROUNDS, ADMM_INNER = 12, (0.1, 5)
 """Rounds in an update, and the tolerance and steps of conjugate gradients in each; likewise."""
 ADMM_PULL = 0.3
 """How hard ADMM ties its two copies together, as a share of the curvature's diagonal."""
-PROXIMAL_PULL = 1e-5
-"""The least diagonal of a metric, as a share of its low-rank part's. Less takes more dual steps."""
-DUAL_NEWTON = 1e-3, 30
+PROXIMAL_PULL = 1e-7
+"""The least diagonal of a metric, over the mean eigenvalue of H^H H. Less takes more dual steps."""
+SHORT_STEP = 1e-10
+"""A proximal step of this share of its length leaves the active set as it is."""
+DUAL_NEWTON = 3e-2, 30
 """The tolerance and steps of semismooth Newton, which ends exactly once the active set is right."""
 FEW_COLUMNS = 3
 """Up to this rank the metric is close enough, and another sweep gains as much as the active set."""
@@ -285,9 +287,10 @@ BLURRED_ERROR = 1e-6
 
 # Fusion
 
-MISFIT_LEAK = 10
-"""What a model leaves of a real scene is far from white, and sways a spectrum this many times as
-much. Over eight fits of Indian Pines, 3 to 30 all come near the best spectra for the patterns."""
+MISFIT_LEAK, LEAST_PRIOR = 20, 3
+"""What a model leaves of a real scene is far from white, and sways a spectrum so many times as
+much. A pattern in full view has at least the second multiple of that as its prior variance. Over
+ten fits of Indian Pines, 10 to 100 and 1 to 3 mostly came within 0.6 dB of the best spectra."""
 WORTH_SHRINKING = 0.01
 """A fused tensor stays as fitted if a prior would change it by under this share of the misfit."""
 UNSOUND, HIDDEN = 0.01, 0.05

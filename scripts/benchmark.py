@@ -308,14 +308,13 @@ def linear(folder: Path) -> None:
                 seconds, loss, peak = in_new_process(
                     linear_benchmark.ours, path, copies, nonnegative
                 )
-                print(
-                    f"| {label} | {5124 * copies:,} | {seconds:.2g} s | {loss:,.0f} | {peak:.0f} MB |"
-                )
+                figures = f"{seconds:.1f} s | {loss:,.0f} | {peak:.0f} MB"
+                print(f"| {label} | {5124 * copies:,} | {figures} |")
         loss, seconds = in_new_process(linear_benchmark.lbfgsb, path)
-        print(f"| Non-negative, three runs of L-BFGS-B | 5,124 | {seconds:.2g} s | {loss:,.0f} | |")
+        print(f"| Non-negative, three runs of L-BFGS-B | 5,124 | {seconds:.1f} s | {loss:,.0f} | |")
     for rank in (50, 100):
         seconds, snr = in_new_process(linear_benchmark.blind_fusion, rank)
-        print(f"Indian Pines, blind, rank {rank}: {snr:.1f} dB in {seconds:.0f} s.")
+        print(f"Indian Pines, blind, rank {rank}: {snr:.2f} dB in {seconds:.0f} s.")
 
 
 def growth() -> None:

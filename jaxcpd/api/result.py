@@ -30,6 +30,8 @@ class Result(Record):
         components: By data set, which latent components its columns are.
         modes: By data set, the names of its modes.
         labels: By (data set, mode), the label of each row, where the data had labels.
+        fused: By data set that has an H, its `CP` at the latent resolution, which `fuse` expands.
+            Under tied weights it is there only if the tied model was unsound.
         couplings: By shared mode, a description of its coupling.
         columns: By mode and data set, which columns of the latent factor it has.
         weight: By data set, the weight of its term.

@@ -26,7 +26,7 @@ def refine_best(cores: Cores, outcome: Outcome) -> Outcome:
     if cores.lossless and plan.solvers[0] is outcome.plan.solvers[0]:
         return outcome._replace(starts=[first])
     best, refined = _refined(cores, first, plan, np.inf, len(outcome.starts)), [first]
-    if best.leader.code != Code.CONVERGED:
+    if best.leader.code not in (Code.CONVERGED, Code.DEGENERATE):
         return best
     # No start is expected to gain far more from the full data than the leader did.
     spare = Spare.of(best.objective, cores.whole, best.leader, plan.executor)
@@ -56,6 +56,7 @@ def _refined(cores: Cores, start: Start, plan: Plan, to_beat: float, like: int) 
     last = Round(cores, cores.objective, start.params)
     point = Point.of(cores.objective, start.params)
     small = whole.work <= defaults.UNCOMPRESSED_WORK and executor.on_numpy(whole, solver, 1)
+    small &= all(mode.latent_basis is None for mode in cores.objective.modes)
     if small and to_beat == np.inf:
         return _solved(last.followed(Cores.of(in_memory(whole), {}, executor), point), plan)
     prospect = Prospect.of(last, start, solver.tol, executor)

@@ -221,7 +221,7 @@ class Linear(LinearCoupling):
             if (bound := self.bounds.get(name)) is not None:
                 most = rows.max(axis=-2, keepdims=True)
                 gains.append(most**0.5 * np.ones((len(bound.directions), 1), np.float32))
-                rows = most * (bound.rest + defaults.PROXIMAL_PULL * bound.squares)
+                rows = most * bound.rest
             diagonals.append(rows)
         total = add_up(diagonals)
         directions = [self.bounds[name].directions for name in columns if name in self.bounds]

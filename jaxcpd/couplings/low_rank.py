@@ -14,19 +14,19 @@ from jaxcpd.linalg.subspaces import orthonormal, outside, probe
 class LowRank(NamedTuple):
     """H^H H is at most diag(`rest`) + A^H A, where A has the `directions` as its rows.
 
-    `squares` is the diagonal of H^H H. Both diagonals are columns.
+    `rest` is a column, and is above zero wherever H is not zero.
     """
 
     directions: Array
     rest: Array
-    squares: Array
 
     @classmethod
     def of(cls, matrix: Any, size: int) -> "LowRank":
         """With up to `size` directions, for the leading singular values of H's unit columns."""
         squares = column_squares(matrix)
+        least = defaults.PROXIMAL_PULL * max(matrix.shape[1] / matrix.shape[0], 1)
         if matrix.shape[0] <= size:
-            return cls(dense(matrix), 0 * squares, squares)
+            return cls(dense(matrix), least * squares)
         gives = (squares > 0) / np.where(squares > 0, squares, 1)
 
         def image(left: Array) -> Array:
@@ -39,7 +39,7 @@ class LowRank(NamedTuple):
         for _ in range(defaults.POWER_STEPS):
             other = outside(left, image(unit(outside(left, other))))
         rest = defaults.POWER_MARGIN * squared(other).sum(axis=0).max() ** 0.5
-        return cls(hermitian(adjoint_times(matrix, left)), rest * squares, squares)
+        return cls(hermitian(adjoint_times(matrix, left)), (rest + least) * squares)
 
 
 def diagonal_bound(grams: Array) -> Array:

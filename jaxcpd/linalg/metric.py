@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxcpd import defaults
 from jaxcpd.linalg.arrays import Array, hermitian, namespace
 from jaxcpd.linalg.solves import invert
 
@@ -44,10 +45,13 @@ def _weighted_grams(matrix: Array, weights: Array) -> Array:
     """A diag(w) A^H for each row w. NumPy skips the zeros, which are most of a sparse factor."""
     if namespace(matrix, weights) is not np:
         return (matrix * weights[..., None, :]) @ hermitian(matrix)
-    grams = np.empty((*weights.shape[:-1], len(matrix), len(matrix)), matrix.dtype)
-    for place in np.ndindex(weights.shape[:-1]):
-        kept = np.flatnonzero(weights[place])
-        own = matrix.take(kept, axis=1)
-        own *= np.sqrt(weights[place][kept])
-        grams[place] = own @ hermitian(own)
+    grams = np.zeros((*weights.shape[:-1], len(matrix), len(matrix)), matrix.dtype)
+    size = max(defaults.NUMPY_BATCH_SIZE // len(matrix), 1)
+    for first in range(0, matrix.shape[1], size):
+        part = np.ascontiguousarray(matrix[:, first : first + size])
+        for place in np.ndindex(weights.shape[:-1]):
+            if (kept := np.flatnonzero(weights[place][first : first + size] > 0)).size:
+                own = part.take(kept, axis=1)
+                own *= np.sqrt(weights[place][first + kept])
+                grams[place] += own @ hermitian(own)
     return grams

@@ -83,14 +83,14 @@ class _Proximal(NamedTuple):
             return (count < most) & (_dot(rise, rise) > tol**2 * size + floor).any(axis=(-2, -1))
 
         # The first guess keeps the origin's active set, which a very short step shows.
-        stiff = metric.diagonal / defaults.PROXIMAL_PULL**2
+        stiff = metric.diagonal / defaults.SHORT_STEP
         near = self._project(origin + descent / stiff, stiff)
         free = self._free(origin + descent / stiff, near, stiff) & (origin != 0)
         pull = self._project(self.anchor, stiff) - self.anchor
         dual = metric.capacitance(free)(
             metric.into(free * (descent + stiff * pull) / metric.diagonal)
         )
-        floor = defaults.EXACT_FIT * _dot(origin, metric.times(origin)) / defaults.PROXIMAL_PULL**2
+        floor = defaults.EXACT_FIT * _dot(origin, metric.times(origin)) / defaults.SHORT_STEP
         state = xp.zeros(origin.shape[:-2], np.int32), dual, *slope(dual)
         _, dual, point, _ = until_done(running, newton, state)
         return point, self._free(target(dual), point, metric.diagonal)

@@ -121,7 +121,9 @@ def _posterior(seen: np.ndarray, guide: np.ndarray, shares: np.ndarray, noise: f
     scatter, white = hermitian(seen) @ seen, np.eye(len(shares))
     size = np.trace(scatter).real
     guide = guide * (size / np.trace(guide).real if guide.any() else 0)
-    priors = guide + np.geomspace(1e-12, 1, 25)[:, None, None] * np.diag(size * shares / shares[-1])
+    least = max(defaults.LEAST_PRIOR * noise, 1e-12 * size)
+    multiples = np.geomspace(least, max(size, least), 25)[:, None, None]
+    priors = guide + multiples * np.diag(shares / shares[-1])
     totals = priors + (noise + 1e-14 * size) * white
     costs = np.linalg.slogdet(totals)[1] + diagonal(np.linalg.solve(totals, scatter)).sum(axis=-1)
     return seen - noise * seen @ np.linalg.inv(totals[costs.argmin()])

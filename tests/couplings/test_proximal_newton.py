@@ -80,7 +80,7 @@ def test_the_metric_bounds_the_curvature(kind):
         "flat": lambda: normal(rng, (90, 200), True),
         "sparse": lambda: scipy.sparse.random_array((500, 600), density=0.01, rng=rng),
     }[kind]()
-    directions, rest, _ = LowRank.of(as_map(matrix, "H"), 16)
+    directions, rest = LowRank.of(as_map(matrix, "H"), 16)
     matrix = matrix @ np.eye(matrix.shape[1])
     slack = np.diag(rest[:, 0]) + directions.conj().T @ directions - matrix.conj().T @ matrix
     assert len(directions) <= 16
