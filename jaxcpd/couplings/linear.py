@@ -11,23 +11,24 @@ from jaxcpd import defaults
 from jaxcpd.couplings import columns as cols
 from jaxcpd.couplings.base import Basis, Context, Coupling, LinearCoupling, Target
 from jaxcpd.couplings.block import Block, Factors, Params
+from jaxcpd.couplings.exact import Exact
 from jaxcpd.couplings.layout import Layout
-from jaxcpd.couplings.low_rank import LowRank, diagonal_bound
+from jaxcpd.couplings.low_rank import LowRank, metric_of
 from jaxcpd.couplings.maps import (
     SparseMap,
     adjoint_times,
     as_map,
     column_squares,
-    dense,
     entries_of,
+    row_space,
 )
 from jaxcpd.couplings.noisy import Noisy
-from jaxcpd.couplings.spectrum import Spectrum, diagonalise, spectrum
+from jaxcpd.couplings.spectrum import Spectrum, spectrum
 from jaxcpd.data.checks import finite_matrix, known
-from jaxcpd.linalg.arrays import Array, Scalar, add_up, hermitian, is_traced, namespace, pad, unit
+from jaxcpd.linalg.arrays import Array, Scalar, add_up, hermitian, is_traced, pad
 from jaxcpd.linalg.metric import Metric
 from jaxcpd.linalg.node import changed
-from jaxcpd.linalg.solves import Quadratic, diagonal, mean_gram
+from jaxcpd.linalg.solves import Quadratic, mean_gram
 
 
 class Linear(LinearCoupling):
@@ -58,12 +59,10 @@ class Linear(LinearCoupling):
     def bind(self, layout: Layout, context: Context) -> Coupling:
         if self.noise is not None:
             return changed(self.noise, centre=changed(self, noise=None)).bind(layout, context)
-        known(
-            self.matrices,
-            layout.names,
-            f"Linear on mode {layout.mode!r}",
-            "data set with that mode",
-        )
+        if not self.matrices:
+            return Exact().bind(layout, context)
+        what = f"Linear on mode {layout.mode!r}"
+        known(self.matrices, layout.names, what, "data set with that mode")
         maps = {name: self.matrices.get(name) for name in layout.names}
         latent = {
             m.name: m.length if (h := maps[m.name]) is None else h.shape[1] for m in layout.members
@@ -83,8 +82,8 @@ class Linear(LinearCoupling):
                 f"The data sets disagree on the latent length of mode {layout.mode!r}: {latent}. "
                 "It is the number of columns of each H, and the length of a data set with none."
             )
-        bounds, size = None, max(defaults.LOW_RANK // max(len(self.matrices), 1), 2)
-        if context.constrained and self.matrices and not is_traced(self.matrices):
+        bounds, size = None, max(defaults.LOW_RANK // len(self.matrices), 2)
+        if context.constrained and not is_traced(self.matrices):
             bounds = {name: LowRank.of(matrix, size) for name, matrix in self.matrices.items()}
         return changed(self, spectrum=spectrum(maps, latent[layout.names[0]]), bounds=bounds)
 
@@ -94,7 +93,8 @@ class Linear(LinearCoupling):
         plain = {name: factor for name, factor in factors.items() if name not in self.matrices}
         if len({k for name in plain for k in columns[name]}) == cols.count(columns):
             return {"latent": cols.first_of_each(plain, columns)}
-        return {"latent": self._least_squares(layout, factors)}
+        backs = {name: self._back(layout, name, factor) for name, factor in factors.items()}
+        return {"latent": self._spectrum.lined_up(backs, columns)}
 
     def factors(self, layout: Layout, params: Params) -> Factors:
         return {
@@ -120,15 +120,12 @@ class Linear(LinearCoupling):
             self, bases, precisions = jax.lax.stop_gradient(parts)
         found = []
         for names in self._views(layout):
-            wanted, ends = (
-                {n: bases[n] for n in names},
-                np.cumsum([bases[n].shape[1] for n in names]),
-            )
+            ends = np.cumsum([bases[name].shape[1] for name in names])
             members = (layout.member(n)._replace(components=tuple(range(ends[-1]))) for n in names)
             quadratics, identity = {}, np.eye(ends[-1])
-            for (name, basis), end in zip(wanted.items(), ends):
+            for name, end in zip(names, ends):
                 weight = precisions[name] / self._mean_square(name)
-                target = basis @ identity[end - basis.shape[1] : end]
+                target = bases[name] @ identity[end - bases[name].shape[1] : end]
                 quadratics[name] = Quadratic(weight * identity, weight * target)
             zero = {"latent": 0 * self._lifted(name, target)}
             block = Block(self, Layout(layout.mode, tuple(members)), zero, quadratics)
@@ -158,13 +155,8 @@ class Linear(LinearCoupling):
     ) -> np.ndarray | None:
         if source not in self.matrices:
             return self._map(target, columns)
-        assert self.spectrum is not None
-        seen = self.spectrum.diagonals[source][:, None]
-        clear = seen > defaults.CLEARLY_SEEN * seen.max()
-        if not (rough or (clear.all() and self.spectrum.is_exact)):
-            return None
-        back = self.spectrum.into(adjoint_times(self.matrices[source], columns))
-        return self._map(target, self.spectrum.out_of(back * clear / np.where(clear, seen, 1)))
+        latent = self._spectrum.solved(source, self._lifted(source, columns), rough)
+        return None if latent is None else self._map(target, latent)
 
     def unseen(self, layout: Layout, seen: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         sizes = {name: abs(matrix) for name, matrix in self.matrices.items()}
@@ -192,41 +184,16 @@ class Linear(LinearCoupling):
         return latent
 
     def inverse(self, layout: Layout, params: Params, grams: Factors) -> Callable[[Params], Params]:
-        """Diagonalise on both sides; for two data sets that solves the Sylvester equation."""
-        assert self.spectrum is not None
-        left, columns, xp = self.spectrum, self.columns(layout), namespace(*grams.values())
-        batch, size = params["latent"].ndim - 2, cols.count(columns)
+        columns, batch = self.columns(layout), params["latent"].ndim - 2
+        size = cols.count(columns)
         grams = {n: cols.spread_gram(mean_gram(grams[n], batch), columns[n], size) for n in columns}
-        seen = {name: diagonal(gram) * left.diagonals[name].mean() for name, gram in grams.items()}
-        scale = xp.where((squares := layout.total(seen)) > 0, squares, 1)[..., None] ** -0.5
-        right, sizes = diagonalise(
-            {n: g * scale * scale.mT for n, g in grams.items()}, layout.total
-        )
-        right = scale * right
-        parts = {n: left.diagonals[n][:, None] * sizes[n][..., None, :] for n in grams}
-        curvature = layout.total(parts)
-        give = (curvature > 0) / xp.where(curvature > 0, curvature, 1)
-        return lambda descent: {
-            "latent": left.out_of(give * (left.into(descent["latent"]) @ right)) @ hermitian(right)
-        }
+        solve = self._spectrum.sylvester(grams, layout.total)
+        return lambda descent: {"latent": solve(descent["latent"])}
 
     def metric(self, layout: Layout, params: Params, grams: Factors) -> Metric | None:
         if self.bounds is None:
             return None
-        columns, latent, xp = self.columns(layout), params["latent"], namespace(params["latent"])
-        diagonals, gains = [], []
-        for name, own in columns.items():
-            rows = cols.spread(diagonal_bound(grams[name]), own, latent.shape[-1])
-            rows = rows if rows.ndim == latent.ndim else rows[..., None, :]
-            if (bound := self.bounds.get(name)) is not None:
-                most = rows.max(axis=-2, keepdims=True)
-                gains.append(most**0.5 * np.ones((len(bound.directions), 1), np.float32))
-                rows = most * bound.rest
-            diagonals.append(rows)
-        total = add_up(diagonals)
-        directions = [self.bounds[name].directions for name in columns if name in self.bounds]
-        parts = xp.concatenate(directions), xp.concatenate(gains, axis=-2)
-        return Metric(xp.where(total > 0, total, 1), *parts)
+        return metric_of(self.bounds, self.columns(layout), grams, params["latent"].ndim)
 
     def adjoint(self, layout: Layout, matrices: Factors) -> Params:
         return {"latent": layout.total({n: self._back(layout, n, m) for n, m in matrices.items()})}
@@ -275,31 +242,10 @@ class Linear(LinearCoupling):
 
     def _row_space(self, names: tuple[str, ...]) -> np.ndarray | None:
         """What some data sets see of the latent axis, if each has an H of moderate size."""
-        assert self.spectrum is not None
-        if any(name not in self.matrices for name in names) or not self.spectrum.is_exact:
-            return None
-        maps = (self.matrices[name] for name in names)
-        stacked = np.concatenate([dense(h) / np.linalg.norm(entries_of(h)) for h in maps])
-        vectors, values, _ = np.linalg.svd(hermitian(stacked), full_matrices=False)
-        return vectors[:, values > 2e-7 * values[0]]
+        moderate = self._spectrum.is_exact and all(name in self.matrices for name in names)
+        return row_space([self.matrices[name] for name in names]) if moderate else None
 
-    def _least_squares(self, layout: Layout, factors: Factors) -> Array:
-        """The latent columns whose images best line up with the factors, whatever their lengths.
-
-        The best lengths are the leading eigenvector of a small matrix for each column, found by
-        repeated squaring. Where any lengths would do, they stay equal.
-        """
+    @property
+    def _spectrum(self) -> Spectrum:
         assert self.spectrum is not None
-        columns, xp = self.columns(layout), namespace(*factors.values())
-        size = cols.count(columns)
-        backs = [self.spectrum.into(self._back(layout, n, factor)) for n, factor in factors.items()]
-        sees = {n: np.isin(np.arange(size), columns[n]) for n in factors}
-        totals = add_up(self.spectrum.diagonals[n][:, None] * sees[n] for n in factors)
-        gives = (totals > 1e-12 * totals.max()) / xp.maximum(totals, 1e-12 * totals.max())
-        stack = xp.stack(backs, axis=-1).swapaxes(-2, -3)  # Component, row, data set.
-        power = hermitian(stack) @ (gives.T[..., None] * stack)
-        for _ in range(16):
-            power = power @ power
-            power = power / xp.maximum(abs(power).max(axis=(-2, -1), keepdims=True), 1e-30)
-        lengths = power @ np.linspace(1, 1.001, len(backs), dtype=np.float32)[:, None]
-        return unit(self.spectrum.out_of(gives * (stack @ lengths)[..., 0].mT))
+        return self.spectrum

@@ -1,6 +1,7 @@
 """The matrices of a linear coupling."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -76,3 +77,10 @@ def adjoint_times(matrix: Any, other: Array) -> Array:
 def column_squares(matrix: Any) -> Array:
     """The diagonal of H^H H, as a column."""
     return (abs(matrix) ** 2).T @ np.ones((matrix.shape[0], 1))
+
+
+def row_space(matrices: Sequence[Any]) -> np.ndarray:
+    """An orthonormal basis for what the matrices see, to the precision of their H^H H."""
+    stacked = np.concatenate([dense(h) / np.linalg.norm(entries_of(h)) for h in matrices])
+    vectors, values, _ = np.linalg.svd(stacked.conj().T, full_matrices=False)
+    return vectors[:, values > 2e-7 * values[0]]

@@ -6,10 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcpd import defaults
+from jaxcpd.couplings.columns import Columns, count
 from jaxcpd.couplings.maps import column_squares, dense, entries_of
-from jaxcpd.linalg.arrays import Array, add_up, hermitian, namespace, one_at_a_time
+from jaxcpd.linalg.arrays import Array, add_up, hermitian, namespace, one_at_a_time, unit
 from jaxcpd.linalg.solves import as_diagonal, diagonal
 from jaxcpd.linalg.subspaces import lift, orthonormal, outside
+
+Total = Callable[[Mapping[str, Array]], Array]
+"""A sum over data sets."""
 
 
 class Spectrum(NamedTuple):
@@ -41,6 +45,43 @@ class Spectrum(NamedTuple):
         inside = self.basis @ matrix[..., :size, :]
         return inside if self.rows is None else inside + outside(self.rows, matrix[..., size:, :])
 
+    def sylvester(self, grams: Mapping[str, Array], total: Total) -> Callable[[Array], Array]:
+        """Solves sum of H^H H X gram = a matrix, by diagonalising on both sides."""
+        xp = namespace(*grams.values())
+        seen = total({n: diagonal(gram) * self.diagonals[n].mean() for n, gram in grams.items()})
+        scale = xp.where(seen > 0, seen, 1)[..., None] ** -0.5
+        right, sizes = diagonalise({n: gram * scale * scale.mT for n, gram in grams.items()}, total)
+        right = scale * right
+        curvature = total({n: self.diagonals[n][:, None] * sizes[n][..., None, :] for n in grams})
+        give = (curvature > 0) / xp.where(curvature > 0, curvature, 1)
+        return lambda matrix: self.out_of(give * (self.into(matrix) @ right)) @ hermitian(right)
+
+    def solved(self, name: str, back: np.ndarray, rough: bool) -> np.ndarray | None:
+        """X from one data set's H^H H X, if that determines it well, or else if `rough` will do."""
+        seen = self.diagonals[name][:, None]
+        clear = seen > defaults.CLEARLY_SEEN * seen.max()
+        if not (rough or (clear.all() and self.is_exact)):
+            return None
+        return self.out_of(self.into(back) * clear / np.where(clear, seen, 1))
+
+    def lined_up(self, backs: Mapping[str, Array], columns: Columns) -> Array:
+        """The latent columns whose images best line up with some factors, given H^H times those.
+
+        The factors' best lengths are the leading eigenvector of a small matrix for each column,
+        found by repeated squaring. Where any lengths would do, they stay equal.
+        """
+        xp, numbers = namespace(*backs.values()), np.arange(count(columns))
+        totals = add_up(self.diagonals[n][:, None] * np.isin(numbers, columns[n]) for n in backs)
+        gives = (totals > 1e-12 * totals.max()) / xp.maximum(totals, 1e-12 * totals.max())
+        # By component, row and data set.
+        stack = xp.stack(list(map(self.into, backs.values())), axis=-1).swapaxes(-2, -3)
+        power = hermitian(stack) @ (gives.T[..., None] * stack)
+        for _ in range(16):
+            power = power @ power
+            power = power / xp.maximum(abs(power).max(axis=(-2, -1), keepdims=True), 1e-30)
+        lengths = power @ np.linspace(1, 1.001, len(backs), dtype=np.float32)[:, None]
+        return unit(self.out_of(gives * (stack @ lengths)[..., 0].mT))
+
     @property
     def is_exact(self) -> bool:
         """Whether V spans all that the matrices see, and so reveals their ranks."""
@@ -54,18 +95,20 @@ class Spectrum(NamedTuple):
 def spectrum(maps: Mapping[str, Any], length: int) -> Spectrum:
     """`None` is the identity."""
     given = [h for h in maps.values() if h is not None]
-    xp, count = namespace(*map(entries_of, given)), sum(h.shape[0] for h in given)
-    small = min(length, count) <= defaults.DENSE_SPECTRUM and length * count <= defaults.DENSE_MAPS
-    if not (given and small):
+    xp, height = namespace(*map(entries_of, given)), sum(h.shape[0] for h in given)
+    small = (
+        min(length, height) <= defaults.DENSE_SPECTRUM and length * height <= defaults.DENSE_MAPS
+    )
+    if not small:
         sums = {
             n: np.ones((length, 1)) if h is None else column_squares(h) for n, h in maps.items()
         }
         total = add_up(sums.values())
         scale = (total > 0) / xp.sqrt(xp.where(total > 0, total, 1))
         return Spectrum(scale[None], {name: (s * scale**2)[:, 0] for name, s in sums.items()})
-    thin = 2 * count < length or length > defaults.DENSE_SPECTRUM
+    thin = 2 * height < length or length > defaults.DENSE_SPECTRUM
     rows = orthonormal(*(hermitian(dense(h)) for h in given)) if thin else None
-    identity = xp.eye(count if thin else length)
+    identity = xp.eye(height if thin else length)
     images = {n: dense(h) @ rows if thin else dense(h) for n, h in maps.items() if h is not None}
     grams = {n: hermitian(images[n]) @ images[n] if n in images else identity for n in maps}
     basis, diagonals = diagonalise(grams, lambda parts: add_up(parts.values()))
@@ -75,9 +118,7 @@ def spectrum(maps: Mapping[str, Any], length: int) -> Spectrum:
     return Spectrum(rows @ basis, {n: xp.concatenate([diagonals[n], rest[n]]) for n in maps}, rows)
 
 
-def diagonalise(
-    grams: Mapping[str, Array], total: Callable[[Mapping[str, Array]], Array]
-) -> tuple[Array, dict[str, Array]]:
+def diagonalise(grams: Mapping[str, Array], total: Total) -> tuple[Array, dict[str, Array]]:
     """A basis that diagonalises the first matrix and the sum of all, and each one's diagonal."""
     xp = namespace(*grams.values())
 
