@@ -34,8 +34,11 @@ def check_prepared(result: Record, prepared: bool) -> None:
 def transform(result: Record, data: Any, mode: str | None) -> np.ndarray:
     mode = sample_mode(result, mode)
     columns = result.columns[mode]
-    if not result.couplings.get(mode, "Exact").startswith(("Exact", "Partial", "Noisy")):
-        raise ValueError(f"New indices of mode {mode!r} have no common scores under its coupling.")
+    if mode not in result.scored:
+        raise ValueError(
+            f"New indices of mode {mode!r} have no common scores under its coupling, "
+            f"{result.couplings[mode]}."
+        )
     sets = align(as_fitted(result, data, new=mode), lambda name, own: own == mode)[0]
     evidence = []
     for name, own in sets.items():

@@ -62,6 +62,9 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
         couplings={
             m.name: m.coupling.describe() for m in objective.modes if len(m.layout.members) > 1
         },
+        scored=tuple(
+            m.name for m in objective.modes if len(m.layout.members) == 1 or m.coupling.shares_rows
+        ),
         columns={mode.name: mode.columns() for mode in objective.modes},
         weight={term.name: float(term.weight) for term in objective.terms},
         nonnegative=tuple(
@@ -74,7 +77,7 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
         degenerate=bool(cancelling),
         starts=table,
         notes=(
-            *notes.on_convergence(code, cancelling),
+            *notes.on_convergence(objective, code, cancelling),
             *notes.on_rotation(objective),
             *notes.on_gaps(objective, unseen, problem.labels),
             *notes.on_dead(objective, held),

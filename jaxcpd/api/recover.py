@@ -98,6 +98,7 @@ def recover(
         latents=solution.latents,
         labels=free.labels | sketch.labels,
         couplings=free.couplings,
+        scored=free.scored,
         converged=polished.converged and not doubts,
         starts=free.starts,
         obstacle="they do not allow for the choice of supports",

@@ -33,6 +33,7 @@ class Result(Record):
         fused: By data set that has an H, its `CP` at the latent resolution, which `fuse` expands.
             Under tied weights it is there only if the tied model was unsound.
         couplings: By shared mode, a description of its coupling.
+        scored: The modes in which `transform` can score new indices.
         columns: By mode and data set, which columns of the latent factor it has.
         weight: By data set, the weight of its term.
         nonnegative: The modes that were constrained so.

@@ -102,6 +102,11 @@ class Coupling(Node):
         """Whether a change of sign in a latent column is one in every factor, at no cost."""
         return self.linear
 
+    @property
+    def shares_rows(self) -> bool:
+        """Whether a new index has one row of scores for all data sets, as `transform` assumes."""
+        return self.rowwise and self.binds
+
     def overrides(self, method: str) -> bool:
         """Whether a method is defined no further up the class tree than `penalty` is."""
         owner = next(c for c in type(self).__mro__ if {method, "penalty"} & set(vars(c)))
@@ -168,6 +173,10 @@ class Coupling(Node):
             )
             for name, own in columns.items()
         }
+
+    def undetermined(self, layout: Layout, seen: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The rows of each factor that have no data, and that the rest does not settle."""
+        return {}
 
     def inverse(self, layout: Layout, params: Params, grams: Factors) -> Callable[[Params], Params]:
         """A positive definite approximation to the inverse of the block's curvature.

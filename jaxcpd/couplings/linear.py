@@ -19,13 +19,14 @@ from jaxcpd.couplings.maps import (
     adjoint_times,
     as_map,
     column_squares,
+    dense,
     entries_of,
     row_space,
 )
 from jaxcpd.couplings.noisy import Noisy
 from jaxcpd.couplings.spectrum import Spectrum, spectrum
 from jaxcpd.data.checks import finite_matrix, known
-from jaxcpd.linalg.arrays import Array, Scalar, add_up, hermitian, is_traced, pad
+from jaxcpd.linalg.arrays import Array, Scalar, add_up, hermitian, is_traced, pad, squared
 from jaxcpd.linalg.metric import Metric
 from jaxcpd.linalg.node import changed
 from jaxcpd.linalg.solves import Quadratic, mean_gram
@@ -168,12 +169,31 @@ class Linear(LinearCoupling):
             name: np.asarray((sizes[name] @ blind if name in sizes else blind) > 0) for name in seen
         }
 
+    def undetermined(self, layout: Layout, seen: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Those that do not lie in the span of the observed rows. Very large H are not searched."""
+        found = {name: np.zeros_like(rows) for name, rows in seen.items()}
+        for names in self._views(layout) if self._spectrum.is_exact else ():
+            direct = [seen[name] for name in names if name not in self.matrices]
+            free = ~np.any([np.zeros(self._length(layout), bool), *direct], axis=0)
+            maps = {n: dense(self.matrices[n])[:, free] for n in names if n in self.matrices}
+            observed = [h[seen[name]] for name, h in maps.items() if h[seen[name]].any()]
+            span = row_space(observed) if observed else np.zeros((free.sum(), 0))
+            for name in names:
+                if name in maps:
+                    inside, whole = (
+                        squared(h).sum(axis=1) for h in (maps[name] @ span, maps[name])
+                    )
+                    found[name] |= ~seen[name] & (inside < 0.999 * whole)
+                else:
+                    found[name][free] |= squared(span).sum(axis=1) < 0.999
+        return found
+
     def notes(self, layout: Layout) -> list[str]:
-        blind = max(map(self._undetermined, self._views(layout)))
+        blind = max(map(self._blind, self._views(layout)))
         return [
             f"The matrices of mode {layout.mode!r} leave {blind} dimensions of its latent factor "
             "undetermined. Each data set's own factor is fitted, but latent and fuse show only one "
-            "of many answers. A constraint such as Smooth can choose among them."
+            "of many answers. Smooth can choose among them."
         ] * bool(blind)
 
     def shortest(self, layout: Layout, latent: np.ndarray) -> np.ndarray:
@@ -231,7 +251,7 @@ class Linear(LinearCoupling):
     def _map(self, name: str, latent: Array) -> Array:
         return self.matrices[name] @ latent if name in self.matrices else latent
 
-    def _undetermined(self, names: tuple[str, ...]) -> int:
+    def _blind(self, names: tuple[str, ...]) -> int:
         if any(name not in self.matrices for name in names):
             return 0
         maps = [self.matrices[name] for name in names]

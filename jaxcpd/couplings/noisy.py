@@ -97,6 +97,10 @@ class Noisy(Coupling):
     def odd(self) -> bool:
         return True
 
+    @property
+    def shares_rows(self) -> bool:
+        return self.centre.shares_rows
+
     def basis(self, layout: Layout) -> Basis:
         return "union" if (kind := self.centre.basis(layout)) == "common" else kind
 
@@ -119,6 +123,9 @@ class Noisy(Coupling):
 
     def unseen(self, layout: Layout, seen: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         return self.centre.unseen(layout, seen)
+
+    def undetermined(self, layout: Layout, seen: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return self.centre.undetermined(layout, seen)
 
     def notes(self, layout: Layout) -> list[str]:
         return self.centre.notes(layout)

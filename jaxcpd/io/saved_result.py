@@ -52,9 +52,19 @@ def restored(path: Any, kind: type[R]) -> R:
 
 def _rebuilt(record: dict[str, Any]) -> dict[str, Any]:
     starts = record["starts"] | {"cores": _models(record["starts"]["cores"])}
-    fused = record.get("fused")  # Version 1 has none.
+    record = record if "fused" in record else _from_version_1(record)
+    fused = record["fused"]
     models = {"models": _models(record["models"]), "fused": fused and _models(fused)}
     return record | models | {"starts": StartTable(**starts)}
+
+
+def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
+    """It tells of each coupling only by the words that described it."""
+    kinds = {
+        mode: record["couplings"].get(mode, "Exact").split("(")[0] for mode in record["columns"]
+    }
+    scored = tuple(mode for mode, kind in kinds.items() if kind in ("Exact", "Partial", "Noisy"))
+    return record | {"fused": None, "scored": scored}
 
 
 def _models(records: dict[str, Any]) -> dict[str, CP]:

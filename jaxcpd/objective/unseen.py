@@ -37,6 +37,19 @@ def find_thin(objective: Objective) -> Unseen:
     return found
 
 
+def find_undetermined(objective: Objective, unseen: Unseen) -> Unseen:
+    """Rows without data that a coupling tells something about, but not everything."""
+    found = {}
+    for mode in objective.modes:
+        seen = {name: count > 0 for name, count in _counts(objective, mode).items()}
+        if not all(rows.all() for rows in seen.values()):
+            for name, rows in mode.coupling.undetermined(mode.layout, seen).items():
+                named = unseen.get((name, mode.name), np.zeros((1, 1), bool))
+                if (entries := rows[:, None] & _free(mode, name) & ~named).any():
+                    found[name, mode.name] = entries
+    return found
+
+
 def check_unseen(objective: Objective, labels: Labels) -> None:
     """Refuse a constraint on whole columns, which a row without data could meet all by itself."""
     for (name, mode), entries in find_unseen(objective).items():

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxcpd.constraints.nonnegative import NonNegative
+from jaxcpd.constraints.orthogonal import Orthogonal
 from jaxcpd.constraints.smooth import Smooth
 from jaxcpd.data.align import Labels
 from jaxcpd.data.checks import listed
@@ -14,24 +15,24 @@ from jaxcpd.linalg.arrays import Tree
 from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.matching import cosines
 from jaxcpd.objective.gauge import links
+from jaxcpd.objective.mode import Mode
 from jaxcpd.objective.objective import Objective
 from jaxcpd.objective.term import Term
-from jaxcpd.objective.unseen import Unseen, find_thin, where
+from jaxcpd.objective.unseen import Unseen, find_thin, find_undetermined, where
 from jaxcpd.results.fusion import Fusion
 from jaxcpd.solvers.driver import Code
 
 REMEDY = "Continue it with init=result, raise the solver's max_steps, or lower the rank."
 
 
-def on_convergence(code: Code, cancelling: Sequence[str]) -> list[str]:
+def on_convergence(objective: Objective, code: Code, cancelling: Sequence[str]) -> list[str]:
     converged = code == Code.CONVERGED
     if cancelling:
         return [
             f"The model of {listed(cancelling)} is degenerate"
             f"{'' if converged else ' and has not converged'}: some components are large and "
-            "cancel each other, or lie where data is missing, so they mean nothing one by one. Add "
-            "constraints=Ridge(0.001), lower the rank, or use NonNegative() or Orthogonal() where "
-            "they make sense."
+            "cancel each other, or lie where data is missing, so they mean nothing one by one. "
+            + _cures(objective, cancelling)
         ]
     if code == Code.STALLED:
         return [
@@ -40,6 +41,21 @@ def on_convergence(code: Code, cancelling: Sequence[str]) -> list[str]:
             "sqrt(x**2 + small)."
         ]
     return [f"The fit has not converged. {REMEDY}"] * (not converged)
+
+
+def _cures(objective: Objective, names: Sequence[str]) -> str:
+    """For degeneracy, without those that are in use."""
+    terms = list(map(objective.term, names))
+    used = [
+        c for t in terms for mode in t.modes for c in objective.mode(mode).constraints.on(t.name)
+    ]
+    ridged = all(term.ridge is not None for term in terms)
+    ridge = "Raise the strength of Ridge" if ridged else "Add constraints=Ridge(0.001)"
+    if all(map(objective.is_positive, terms)) or any(isinstance(c, Orthogonal) for c in used):
+        return f"{ridge}, or lower the rank."
+    if any(constraint.signed for constraint in used):
+        return f"{ridge}, lower the rank, or constrain the signs of its other modes too."
+    return f"{ridge}, lower the rank, or use NonNegative() or Orthogonal() where they make sense."
 
 
 def on_rotation(objective: Objective) -> list[str]:
@@ -86,6 +102,12 @@ def on_gaps(objective: Objective, unseen: Unseen, labels: Labels) -> list[str]:
         f"{where(entries, labels.get(slot))}, so those rows of its factor are one of many answers."
         for slot, entries in find_thin(objective).items()
     ]
+    notes += [
+        f"{slot[0]!r} has no data in mode {slot[1]!r} at {where(entries, labels.get(slot))}, and "
+        "the coupling does not settle those rows of its factor, so they are one of many answers."
+        for slot, entries in find_undetermined(objective, unseen).items()
+        if not _is_smoothed(objective.mode(slot[1]))
+    ]
     return list(dict.fromkeys(notes))
 
 
@@ -105,14 +127,13 @@ def on_dead(objective: Objective, models: Mapping[str, CP]) -> list[str]:
 
 def on_couplings(objective: Objective) -> list[str]:
     """What a coupling leaves undetermined, a cost on roughness settles."""
-    smooth = (
-        m
-        for m in objective.modes
-        if any(isinstance(p.constraint, Smooth) for p in m.constraints.placed)
-    )
-    settled = {mode.name for mode in smooth if mode.coupling.basis(mode.layout) == "latent"}
-    modes = (mode.uncompressed() for mode in objective.modes if mode.name not in settled)
+    modes = (mode.uncompressed() for mode in objective.modes if not _is_smoothed(mode))
     return [note for mode in modes for note in mode.coupling.notes(mode.layout)]
+
+
+def _is_smoothed(mode: Mode) -> bool:
+    smooth = any(isinstance(placed.constraint, Smooth) for placed in mode.constraints.placed)
+    return smooth and mode.coupling.basis(mode.layout) == "latent"
 
 
 def on_hidden(

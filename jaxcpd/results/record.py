@@ -28,6 +28,7 @@ class Record:
     modes: dict[str, tuple[str, ...]]
     labels: dict[tuple[str, str], np.ndarray]
     couplings: dict[str, str]
+    scored: tuple[str, ...]
     columns: dict[str, dict[str, tuple[int, ...]]]
     weight: dict[str, float]
     nonnegative: tuple[str, ...]
@@ -125,6 +126,7 @@ def restricted(record: R, names: Collection[str]) -> R:
         columns=columns,
         latents={mode: latent for mode, latent in record.latents.items() if mode in columns},
         couplings={mode: words for mode, words in record.couplings.items() if mode in columns},
+        scored=tuple(mode for mode in record.scored if mode in columns),
         nonnegative=tuple(mode for mode in record.nonnegative if mode in columns),
         labels={slot: labels for slot, labels in record.labels.items() if slot[0] in names},
         starts=dataclasses.replace(starts, cores=own(starts.cores), bases=own(starts.bases)),
