@@ -99,6 +99,10 @@ PREIMAGE_INNER = 1e-10, 100
 LOW_RANK, OUTSTANDING = 64, 4
 """Under constraints, Newton's method handles up to this many singular directions of those matrices,
 at a cost of their number squared. It takes those with so many times the curvature of the rest."""
+FEW_MATRICES = 8
+"""With more, each has too few of those directions to be worth a program that grows with them."""
+NNLS_ROWS = 256
+"""Up to so many rows in all matrices, a start's non-negative column takes under a second."""
 POWER_STEPS, POWER_MARGIN = 12, 1.2
 """So many steps of the power method come within this factor of the largest eigenvalue."""
 

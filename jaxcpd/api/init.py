@@ -5,13 +5,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcpd import defaults
 from jaxcpd.api.result import Result
 from jaxcpd.data.align import positions
 from jaxcpd.data.checks import known, listed
 from jaxcpd.linalg.arrays import Tree, double, on_host, unit
 from jaxcpd.linalg.cp import CP
 from jaxcpd.multistart.algebraic import AlgebraicStarts
-from jaxcpd.multistart.matching import rearranged
+from jaxcpd.multistart.matching import rearranged, squared_sines
 from jaxcpd.objective.objective import Models, Objective
 from jaxcpd.problem.problem import Problem
 
@@ -38,7 +39,19 @@ def given_models(problem: Problem, init: Any) -> Models:
 
 def given_params(objective: Objective, models: Models, init: Any, dtype: np.dtype) -> Tree:
     """Parameters for the models, whose components may be in different orders."""
-    local = AlgebraicStarts(objective, dtype).matched(objective.lowered(models))
+    as_given = objective.lowered(models)
+    local = AlgebraicStarts(objective, dtype).matched(as_given)
+    # What a wide matrix carries from one data set to another can be a poor guide.
+    mapped = any(mode.coupling.basis(mode.layout) == "latent" for mode in objective.modes)
+    before, after = (
+        sum(
+            squared_sines(mode, objective.factors_in(mode, own))
+            for mode in objective.modes
+            if mapped
+        )
+        for own in (as_given, local)
+    )
+    local = as_given if before < after - defaults.REORDER_GAIN else local
     learned = init.parameters if isinstance(init, Result) else {}
     params = objective.encode(local if learned else rearranged(objective, local))
     for key, values in learned.items():

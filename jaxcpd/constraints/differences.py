@@ -59,6 +59,10 @@ def along_axis(labels: np.ndarray, order: int) -> Any:
 
     `None` if they are the plain ones, or the labels are no positions.
     """
+    import pandas as pd  # Loaded by xarray, the only source of labels.
+
+    index = pd.Index(labels, tupleize_cols=False).infer_objects()
+    labels = (index.tz_convert(None) if getattr(index, "tz", None) else index).to_numpy()
     if labels.dtype.kind not in "iufmM" or len(labels) <= order:
         return None
     times = labels.dtype.kind in "mM"

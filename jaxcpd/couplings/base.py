@@ -32,7 +32,7 @@ class Context(NamedTuple):
     count_shared: Callable[[], int]
     """Estimates, from the data, how many components the mode's data sets have in common."""
     constrained: bool = False
-    """Whether any constraint is to act on the mode."""
+    """Whether the mode is to have constraints, all of which can use a `metric`."""
 
 
 class Coupling(Node):
@@ -76,6 +76,10 @@ class Coupling(Node):
     @abc.abstractmethod
     def factors(self, layout: Layout, params: Params) -> Factors:
         """Each data set's factor."""
+
+    def nonnegative(self, layout: Layout, params: Params, factors: Factors) -> Params:
+        """On the host, better `params` for a non-negative latent factor than clipping gives."""
+        return params
 
     def latent(self, layout: Layout, params: Params) -> Array | None:
         """The common factor, if there is one."""

@@ -21,12 +21,13 @@ from jaxcpd.couplings.maps import (
     column_squares,
     dense,
     entries_of,
+    nonnegative_preimage,
     row_space,
 )
 from jaxcpd.couplings.noisy import Noisy
 from jaxcpd.couplings.spectrum import Spectrum, spectrum
 from jaxcpd.data.checks import finite_matrix, known
-from jaxcpd.linalg.arrays import Array, Scalar, add_up, hermitian, is_traced, pad, squared
+from jaxcpd.linalg.arrays import Array, Scalar, add_up, hermitian, is_traced, pad, squared, unit
 from jaxcpd.linalg.metric import Metric
 from jaxcpd.linalg.node import changed
 from jaxcpd.linalg.solves import Quadratic, mean_gram
@@ -59,7 +60,8 @@ class Linear(LinearCoupling):
 
     def bind(self, layout: Layout, context: Context) -> Coupling:
         if self.noise is not None:
-            return changed(self.noise, centre=changed(self, noise=None)).bind(layout, context)
+            noisy = changed(self.noise, centre=changed(self, noise=None))
+            return noisy.bind(layout, context._replace(constrained=False))
         if not self.matrices:
             return Exact().bind(layout, context)
         what = f"Linear on mode {layout.mode!r}"
@@ -96,6 +98,17 @@ class Linear(LinearCoupling):
             return {"latent": cols.first_of_each(plain, columns)}
         backs = {name: self._back(layout, name, factor) for name, factor in factors.items()}
         return {"latent": self._spectrum.lined_up(backs, columns)}
+
+    def nonnegative(self, layout: Layout, params: Params, factors: Factors) -> Params:
+        """Only the constraint tells how the images under several wide matrices go together."""
+        latent, columns = params["latent"].copy(), self.columns(layout)
+        for names, own in self._views(layout).items():
+            maps = [self.matrices[name] for name in names if name in self.matrices]
+            if 1 < len(names) == len(maps) and sum(h.shape[0] for h in maps) <= defaults.NNLS_ROWS:
+                for k in own:
+                    images = [unit(factors[name])[:, columns[name].index(k)] for name in names]
+                    latent[:, k] = nonnegative_preimage(maps, images)
+        return {"latent": unit(latent)}
 
     def factors(self, layout: Layout, params: Params) -> Factors:
         return {
@@ -224,8 +237,10 @@ class Linear(LinearCoupling):
             return None
         return changed(self, matrices=self.matrices | {name: pad(matrix, (rows, matrix.shape[1]))})
 
-    def stackable(self, layout: Layout) -> Coupling:
-        return changed(self, bounds=None)
+    def stackable(self, layout: Layout) -> Coupling | None:
+        """A stack has no `metric`, which a few data sets would miss more than they gain."""
+        few = self.bounds is not None and len(self.bounds) <= defaults.FEW_MATRICES
+        return None if few else changed(self, bounds=None)
 
     def _views(self, layout: Layout) -> dict[tuple[str, ...], list[int]]:
         """The components, by the data sets that see them."""

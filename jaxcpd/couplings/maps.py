@@ -84,3 +84,16 @@ def row_space(matrices: Sequence[Any]) -> np.ndarray:
     stacked = np.concatenate([dense(h) / np.linalg.norm(entries_of(h)) for h in matrices])
     vectors, values, _ = np.linalg.svd(stacked.conj().T, full_matrices=False)
     return vectors[:, values > 2e-7 * values[0]]
+
+
+def nonnegative_preimage(matrices: Sequence[Any], images: Sequence[np.ndarray]) -> np.ndarray:
+    """A vector c >= 0 for which each H c is nearly a multiple of a given unit vector."""
+    from scipy.optimize import nnls
+
+    first, *others = (dense(h) / np.linalg.norm(entries_of(h)) for h in matrices)
+    system = np.concatenate([first, *(h - np.outer(x, x @ h) for h, x in zip(others, images[1:]))])
+    target = np.pad(images[0], (0, len(system) - len(first)))
+    return min(
+        (nnls(system, sign * target, maxiter=30 * system.shape[1]) for sign in (1, -1)),
+        key=lambda own: own[1],
+    )[0]

@@ -34,7 +34,7 @@ def rearranged(objective: Objective, models: Models) -> Models:
 
     def cost(models: Models) -> float:
         params = objective.encode(models) if objective.penalties else _of_modes(objective, models)
-        outside = sum(_outside(mode, objective.factors_in(mode, models)) for mode in ordered)
+        outside = sum(squared_sines(mode, objective.factors_in(mode, models)) for mode in ordered)
         total = objective.penalty(params) + objective.energy * outside
         return float(np.nan_to_num(total, nan=np.inf))
 
@@ -58,7 +58,7 @@ def rearranged(objective: Objective, models: Models) -> Models:
     return models
 
 
-def _outside(mode: Mode, factors: Mapping[str, Array]) -> float:
+def squared_sines(mode: Mode, factors: Mapping[str, Array]) -> float:
     """The squared sines between some factors' columns and the nearest ones that are allowed."""
     allowed = on_host(mode.factors(mode.params(factors)))
     overlaps = (

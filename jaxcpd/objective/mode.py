@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 
+from jaxcpd.constraints.nonnegative import NonNegative
 from jaxcpd.constraints.placed import Constraints
 from jaxcpd.couplings.base import Coupling, own
 from jaxcpd.couplings.block import Block, Factors, Params
@@ -106,6 +107,14 @@ class Mode(Node):
                 overlaps = (factor.conj() * expected).sum(axis=-2, keepdims=True)
                 scaled[name] = factor * phase(namespace(overlaps).nan_to_num(overlaps))
         params = self.coupling.params(self.layout, scaled)
+        alone = all(
+            type(f) is np.ndarray and f.ndim == 2 for f in (*scaled.values(), *params.values())
+        )
+        if alone and any(
+            p.columns is None and isinstance(p.constraint, NonNegative)
+            for p in self.constraints.placed
+        ):
+            params = self.coupling.nonnegative(self.layout, params, scaled)
         return self.constraints.feasible(self.constraints.oriented(params))
 
     def factors(self, params: Params) -> Factors:

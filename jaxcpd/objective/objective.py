@@ -7,6 +7,8 @@ from typing import TypeAlias, cast
 import numpy as np
 
 from jaxcpd import defaults
+from jaxcpd.couplings.base import own
+from jaxcpd.couplings.noisy import Noisy
 from jaxcpd.couplings.penalty import Penalty
 from jaxcpd.couplings.selection import Selection
 from jaxcpd.forms.dense import Dense
@@ -289,6 +291,11 @@ class Objective(Node):
             term = self.term(name)
             kept = [k for k, mode in enumerate(term.modes) if self.mode(mode).keeps_scale(name)]
             weights, factors = normalise(model, skip=kept)
+            for axis in kept:  # `Noisy` gives a data set's own parameter the latent lengths.
+                if isinstance(self.mode(term.modes[axis]).coupling, Noisy):
+                    given = params["modes"][term.modes[axis]].get(own(name), factors[axis])
+                    weights = weights * column_norms(factors[axis]) / column_norms(given)
+                    factors[axis] = given
             models[name] = CP(weights * term.form.scale, factors)
         return models
 

@@ -53,7 +53,8 @@ class Binder(NamedTuple):
     requests: Sequence[Request]
 
     def bind(self, layout: Layout, coupling: Coupling) -> Mode:
-        constrained = bool(placed_requests(self.requests, layout.mode))
+        given = [request.constraint for request in placed_requests(self.requests, layout.mode)]
+        constrained = bool(given) and all(c.smooth or c.granularity == "entry" for c in given)
         context = Context(self.dtype, lambda: self.count_shared(layout), constrained)
         coupling = coupling.bind(layout, context)
         complete = not any(self.terms[name].form.needs_full_factors for name in layout.names)

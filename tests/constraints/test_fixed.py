@@ -52,3 +52,16 @@ def test_known_entries_need_no_observation():
     with pytest.warns(cpd.FitWarning, match="mode 'i' at 3"):
         result = cpd.fit(data, 3, constraints={"i": cpd.Fixed(known)})
     np.testing.assert_array_equal(result.factor("t", "i")[3], known[3])
+
+
+@pytest.mark.long
+def test_a_factor_under_a_noisy_coupling_keeps_its_scale():
+    data, truth, _ = mixtures()
+    known = np.where(np.arange(3) < 2, 7 * truth["t"].factors[0], np.nan)
+    options = {"couplings": {"s": cpd.Noisy(0.05)}, "constraints": {("t", "s"): cpd.Fixed(known)}}
+    result = cpd.fit(data, 3, starts=1, **options)
+    np.testing.assert_array_equal(result.factor("t", "s")[:, :2], known[:, :2])
+    assert np.linalg.norm(result.factor("t", "s")[:, 2]) == pytest.approx(1)
+    np.testing.assert_allclose(
+        result.reconstruct("t"), dense(*truth["t"]), atol=0.05 * data["t"].values.max()
+    )

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import xarray as xr
@@ -37,8 +38,14 @@ def test_a_straight_line_stays_straight_on_an_uneven_axis_in_any_order():
 
 @pytest.mark.parametrize(
     "labels",
-    [UNEVEN, 1e-9 * UNEVEN + 1e-6, np.datetime64("2020-01-01") + UNEVEN.astype("m8[h]")],
-    ids=["numbers", "other units", "times"],
+    [
+        UNEVEN,
+        1e-9 * UNEVEN + 1e-6,
+        np.datetime64("2020-01-01") + UNEVEN.astype("m8[h]"),
+        UNEVEN.astype(object),
+        pd.to_datetime(UNEVEN, unit="h", utc=True),
+    ],
+    ids=["numbers", "other units", "times", "objects", "a time zone"],
 )
 def test_the_cost_is_an_integral_in_units_of_the_mean_spacing(labels, x64):
     added, column = cost(line(labels)[0], cpd.Smooth(1e3, 1))

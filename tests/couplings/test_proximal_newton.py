@@ -72,6 +72,21 @@ def test_costs_on_the_sources_end_below_the_loss_of_the_truth(l1, smooth):
     assert result.loss <= cpd.fit(data, 2, init=truth, **options).loss * (1 + 1e-6)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_non_negative_factor_that_only_wide_matrices_see(seed):
+    rng = np.random.default_rng(seed)
+    latent, maps, data, truth = rng.random((32, 2)) ** 3, {}, {}, {}
+    for name in "abc":
+        maps[name] = normal(rng, (12, 32))
+        truth[name] = cpd.CP(np.ones(2), [maps[name] @ latent, *normal(rng, (2, 9, 2))])
+        values = rng.normal(dense(*truth[name]), 0.1)
+        data[name] = cpd.Data(values, ("s", name + "1", name + "2"), sigma=0.1)
+    options = {"couplings": {"s": cpd.Linear(maps)}, "constraints": {"s": cpd.NonNegative()}}
+    # Nothing but chance pairs these data sets' components, in one of four ways.
+    for search in ({"starts": 32}, {"init": truth}):
+        assert cpd.fit(data, 2, **search, **options).loss < misfit(truth, data)
+
+
 @pytest.mark.parametrize("kind", ["blur", "flat", "sparse"])
 def test_the_metric_bounds_the_curvature(kind):
     rng = np.random.default_rng(0)
