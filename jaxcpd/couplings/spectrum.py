@@ -109,7 +109,8 @@ def spectrum(maps: Mapping[str, Any], length: int) -> Spectrum:
     thin = 2 * height < length or length > defaults.DENSE_SPECTRUM
     rows = orthonormal(*(hermitian(dense(h)) for h in given)) if thin else None
     identity = xp.eye(height if thin else length)
-    images = {n: dense(h) @ rows if thin else dense(h) for n, h in maps.items() if h is not None}
+    images = {n: dense(h) for n, h in maps.items() if h is not None}
+    images = images if rows is None else {name: image @ rows for name, image in images.items()}
     grams = {n: hermitian(images[n]) @ images[n] if n in images else identity for n in maps}
     basis, diagonals = diagonalise(grams, lambda parts: add_up(parts.values()))
     if rows is None or len(given) == len(maps):

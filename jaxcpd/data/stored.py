@@ -73,7 +73,7 @@ def part_of(array: Array, index: Index) -> Array:
     return array
 
 
-def position_of(offsets: Sequence[int], index: Index, shape: Sequence[int]) -> tuple[int, ...]:
+def position_of(offsets: np.ndarray, index: Index, shape: Sequence[int]) -> tuple[int, ...]:
     """Where an entry of a block is in the whole."""
     return tuple(int(np.arange(n)[rows][k]) for k, rows, n in zip(offsets, index, shape))
 

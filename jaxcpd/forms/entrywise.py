@@ -96,7 +96,7 @@ class Entrywise(NamedTuple):
         kept = (([k], [j for j in range(len(factors)) if j != k]) for k in axes)
         sums = self._reduce(values, kernel, [own for pair in kept for own in pair])
         norms = np.array([squared(own / own.sum()).sum() for own in sums])
-        return axes[norms.reshape(-1, 2).prod(axis=1).argmax()]
+        return axes[int(norms.reshape(-1, 2).prod(axis=1).argmax())]
 
     def _errors(self, block: Array, index: Index, factors: Factors) -> tuple[Array, Array]:
         residual, squares, seen = self._residual(block, index, factors)
