@@ -31,8 +31,12 @@ SMALL_SPARSE = 2**18
 """A sparse array of up to this many entries is made dense, since BLAS is then faster."""
 SPARSE_SHARE = 0.25
 """So is one that lists more than this share of its entries."""
-SPARSE_ITERATIONS = 6
-"""Subspace iterations on a sparse unfolding. Its bases only guide the starts."""
+SPARSE_ITERATIONS = 6, 24
+"""Subspace iterations on a sparse unfolding, whose bases only guide the starts; and the same with
+missing entries, where the signal stands less clear."""
+NEARLY_EMPTY = 3
+"""Entries in a fibre that has any, below which a few large products would decide the bases. At 0.2%
+of 300^3, clipping raised the mean cosine with the true subspaces from 0.5 to 0.9."""
 ZERO_COUNT_WEIGHT = 0.1
 """The least curvature of a count, as a share of a typical one's. With less, steps overshoot."""
 
@@ -289,6 +293,46 @@ OVERTAKES = 1e-8
 BLURRED_ERROR = 1e-6
 """Below this error, the share lost in compression is mostly rounding, so a pass measures it."""
 
+# Shrinkage
+
+DOUBT, LEAST_SPREAD = 0.05, 0.25
+"""Priors are used once a slice's filled values are expected to err by the first share of what the
+mean slice would: a prior then gains about as much. Slices are taken to differ by at least the
+second share of the noise, so that a constant factor raises no doubt."""
+HOPELESS_STEPS, HOPELESS_DOUBT = 50, 1
+"""A plain fit is given up after so many steps, or twice that and so on, if its leader then fills a
+slice worse than the mean would. Such fits take thousands of steps, only to be shrunk."""
+RIDGE_STEPS = 100
+"""Starts under the first priors need only show which is best."""
+THIN_ROW = 0.25
+"""A row with under this share of the fullest one's entries may be blind to a component."""
+LEAST_VARIANCE = 1e-9
+"""The share of its mean square that a column is taken to vary by, however constant or collinear."""
+ROWS_FOR_A_MEAN = 8
+"""From fewer rows, a variance about their mean is too often far too small."""
+FIRST_RIDGE = 3e-3, 0.3
+"""The range of the ridge before priors are learned, as a share of the mean curvature: enough to
+keep spare components from crawling, and too little to lose one untried."""
+GAIN_STEPS, LEAST_SCATTER = 4, 0.5
+"""Newton steps on the scales of a prior, which begin near 1; and the share of its own variance that
+a constant column is taken to show."""
+LEARNING_STEPS, LEARNING_ROUNDS = 5, 100
+"""Steps between updates of the priors; and the most updates, after which held-out errors moved
+by about a hundredth in trials."""
+SETTLED = 1e-2
+"""Priors are held once an update gains this much, in units of the noise's variance. All parameters
+together have then moved by a tenth of a standard error."""
+SHRUNK_TOL = 1e-9
+"""What still crawls under priors is a mixing of spare components, which changes no value."""
+SHORTEST_COLUMN = 1e-4
+"""A column that has shrunk below this share of its uncertainty is saved as if it were so long."""
+WORTH_DAMPING = 0.02
+"""A prediction stays the model's own unless damping gains this share of the mean's error."""
+DAMPING_SWEEPS = 30
+"""Over the components' slopes, which need only two digits."""
+LEARNING_PASSES = 3
+"""How often priors are learned on the cores, with refinement after each time."""
+
 # Fusion
 
 MISFIT_LEAK, LEAST_PRIOR = 20, 3
@@ -303,6 +347,9 @@ sees under the second share of what it can."""
 
 # Studies
 
+OTHER_SAMPLES = 0.9
+"""Unlabelled samples are not the fitted ones if scores of their own leave most of them under this
+share of the residual. For fitted ones it is about 1."""
 HELD_OUT = 0.1
 """The share of entries that a rank study hides: enough to judge by, and little to lose."""
 CONSISTENT, AGREED = 95, 0.95

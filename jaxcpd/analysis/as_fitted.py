@@ -6,43 +6,81 @@ import numpy as np
 
 from jaxcpd.data.align import moved, positions
 from jaxcpd.data.checks import known
-from jaxcpd.data.dataset import Data, unnamed
+from jaxcpd.data.dataset import Data, Steps, unnamed
 from jaxcpd.data.gather import named_sets
+from jaxcpd.data.preprocess import redone, undone
 from jaxcpd.data.stored import in_memory
 from jaxcpd.linalg.node import changed
 from jaxcpd.results.record import Record
 
 
-def as_fitted(result: Record, data: Any, new: str | None = None) -> dict[str, Data]:
-    """Data sets with their axes and labels in the result's order. Mode `new` is left as it is."""
+def as_fitted(
+    result: Record, data: Any, new: str | None = None, prepared: bool = False
+) -> dict[str, Data]:
+    """Data sets in the result's order of axes and labels, and centred and scaled as its were.
+
+    Mode `new` keeps its own indices. Values that are `prepared` stay as they are.
+    """
     sets = named_sets(data)
     known(sets, result.models, "data", "data set of this result")
     fitted = {}
     for name, own in sets.items():
-        modes, values = result.modes[name], own.values
-        bare = all(mode == unnamed(axis) for axis, mode in enumerate(own.modes))
-        order = list(range(len(own.modes)))
-        if sorted(own.modes) == sorted(modes) and own.modes != modes:
-            order = [own.modes.index(mode) for mode in modes]
-            values = values if hasattr(values, "transpose") else in_memory(values)
-            sigma = np.transpose(own.sigma, order) if np.ndim(own.sigma) else own.sigma
-            own = changed(own, values=values.transpose(order), sigma=sigma)
-        elif own.modes != modes and not (bare and len(own.modes) == len(modes)):
-            raise ValueError(
-                f"Data set {name!r} has modes {own.modes}, but was fitted with {modes}."
-            )
-        labels = {k: own.labels[old] for k, old in enumerate(order) if old in own.labels}
-        for axis, mode in enumerate(modes):
-            wanted, length = result.labels.get((name, mode)), len(result.factor(name, mode))
-            if mode != new and wanted is not None and axis in labels:
-                own = _reordered(own, axis, labels.pop(axis), wanted, f"mode {mode!r} of {name!r}")
-            if mode != new and (found := own.values.shape[axis]) != length:
-                raise ValueError(
-                    f"Mode {mode!r} of data set {name!r} has length {found}, but was "
-                    f"fitted with {length}."
-                )
-        fitted[name] = changed(own, modes=modes, labels=labels)
+        steps = () if prepared else result.preprocessing.get(name, ())
+        redo = bool(steps) and not _same(own.steps, steps)
+        own = _in_order(result, name, undone(own) if redo else changed(own, steps=()), new)
+        axes = [axis for axis, mode in enumerate(own.modes) if mode == new]
+        fitted[name] = redone(own, steps, axes) if redo else changed(own, steps=steps)
     return fitted
+
+
+def new_mode(result: Record, data: Any) -> str | None:
+    """The first mode that has other indices than were fitted, as its length or labels show."""
+    for name, own in named_sets(data).items():
+        for axis, mode in enumerate(_modes(result, name, own) if name in result.models else ()):
+            old, labels = result.labels.get((name, mode)), own.labels.get(axis)
+            if old is not None and labels is not None:
+                if (positions(labels, old) < 0).any():
+                    return mode
+            elif own.values.shape[axis] != len(result.factor(name, mode)):
+                return mode
+    return None
+
+
+def _same(first: Steps, second: Steps) -> bool:
+    return len(first) == len(second) and all(
+        a[:2] == b[:2] and np.array_equal(a[2], b[2], equal_nan=True) for a, b in zip(first, second)
+    )
+
+
+def _modes(result: Record, name: str, data: Data) -> tuple[str, ...]:
+    """The fitted mode of each of its axes."""
+    modes = result.modes[name]
+    if sorted(data.modes) == sorted(modes):
+        return data.modes
+    if data.modes != tuple(map(unnamed, range(len(modes)))):
+        raise ValueError(f"Data set {name!r} has modes {data.modes}, but was fitted with {modes}.")
+    return modes
+
+
+def _in_order(result: Record, name: str, data: Data, new: str | None) -> Data:
+    modes, given, values = result.modes[name], _modes(result, name, data), data.values
+    order = list(range(len(modes)))
+    if given != modes:
+        order = [given.index(mode) for mode in modes]
+        values = values if hasattr(values, "transpose") else in_memory(values)
+        sigma = np.transpose(data.sigma, order) if np.ndim(data.sigma) else data.sigma
+        data = changed(data, values=values.transpose(order), sigma=sigma)
+    labels = {k: data.labels[old] for k, old in enumerate(order) if old in data.labels}
+    for axis, mode in enumerate(modes):
+        wanted, length = result.labels.get((name, mode)), len(result.factor(name, mode))
+        if mode != new and wanted is not None and axis in labels:
+            data = _reordered(data, axis, labels.pop(axis), wanted, f"mode {mode!r} of {name!r}")
+        if mode != new and (found := data.values.shape[axis]) != length:
+            raise ValueError(
+                f"Mode {mode!r} of data set {name!r} has length {found}, but was "
+                f"fitted with {length}."
+            )
+    return changed(data, modes=modes, labels=labels)
 
 
 def _reordered(data: Data, axis: int, labels: np.ndarray, wanted: np.ndarray, what: str) -> Data:

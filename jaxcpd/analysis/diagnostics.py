@@ -1,15 +1,20 @@
 """What a result leaves of its data."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from jaxcpd import defaults
-from jaxcpd.analysis import residuals
-from jaxcpd.analysis.as_fitted import as_fitted
+from jaxcpd.analysis import residuals as of_model
+from jaxcpd.analysis.as_fitted import as_fitted, new_mode
+from jaxcpd.analysis.prediction import Cohort, cohort, like_input, sample_mode, with_rows
+from jaxcpd.analysis.residuals import profile
 from jaxcpd.data.checks import known
 from jaxcpd.data.dataset import Data, all_modes
+from jaxcpd.data.gather import named_sets
 from jaxcpd.data.levels import Levels
+from jaxcpd.linalg.cp import CP
 from jaxcpd.results.record import Record
 
 
@@ -21,7 +26,7 @@ def core_consistency(result: Record, data: Any) -> dict[str, float]:
     """
     sets = as_fitted(result, data)
     return {
-        name: residuals.core_consistency(
+        name: of_model.core_consistency(
             own.values, result[name], outlier_limit(own) * result.sigma[name]
         )
         for name, own in sets.items()
@@ -33,13 +38,71 @@ def outlier_limit(data: Data) -> float:
     return defaults.OUTLIER if data.loss is not None and data.loss.resistant else np.inf
 
 
-def residuals_by_index(result: Record, data: Any, mode: str) -> dict[str, np.ndarray]:
-    sets, found = as_fitted(result, data), {}
+def residuals(result: Record, data: Any, mode: str, prepared: bool) -> dict[str, Any]:
+    """A cohort is new if its length or labels say so, or if most of it needs other scores."""
+    if (scored := new_mode(result, data)) is not None:
+        return _of_cohort(result, data, cohort(result, data, scored, prepared), mode)
+    sets, sample = as_fitted(result, data, prepared=prepared), sample_mode(result, None)
+    found = residuals_by_index(result, sets, mode, prepared)
+    given = {name: own for name, own in sets.items() if sample in own.modes and own.loss is None}
+    unlabelled = not any(own.labels for own in named_sets(data).values())
+    if (
+        unlabelled
+        and sample in result.scored
+        and len(given) == len(sets)
+        and not is_fitted(result, sets)
+    ):
+        new = cohort(result, sets, sample, prepared=True)
+        before, after = (_by_index(result, sets, sample, own) for own in (None, new))
+        with np.errstate(all="ignore"):
+            ratios = np.concatenate([after[name] / before[name] for name in sets])
+        if np.nanmedian(ratios) < defaults.OTHER_SAMPLES:
+            return _by_index(result, sets, mode, new)
+    return {
+        n: like_input(own, [(mode, result.labels.get((n, mode)))], data) for n, own in found.items()
+    }
+
+
+def residuals_by_index(
+    result: Record, data: Any, mode: str, prepared: bool = False
+) -> dict[str, np.ndarray]:
+    """Of the fitted indices."""
+    return _by_index(result, as_fitted(result, data, prepared=prepared), mode, None)
+
+
+def is_fitted(result: Record, sets: Mapping[str, Data]) -> bool:
+    """Whether the model explains as much of each data set as it did of the fitted one."""
+    for name, own in sets.items():
+        weights, factors = result[name]
+        error, norm = (
+            profile(own.values, CP(w, factors), 0).squares.sum() for w in (weights, 0 * weights)
+        )
+        if not np.isclose(error, norm * (1 - result.explained[name]), 1e-3, 1e-9 * norm):
+            return False
+    return True
+
+
+def _of_cohort(result: Record, data: Any, new: Cohort, mode: str) -> dict[str, Any]:
+    return {
+        name: like_input(
+            own, [(mode, new.labels if mode == new.mode else result.labels.get((name, mode)))], data
+        )
+        for name, own in _by_index(result, new.sets, mode, new).items()
+    }
+
+
+def _by_index(
+    result: Record, sets: Mapping[str, Data], mode: str, new: Cohort | None
+) -> dict[str, np.ndarray]:
     known([mode], all_modes(own.modes for own in sets.values()), "residuals", "mode")
+    found = {}
     for name, own in sets.items():
         if mode in own.modes:
             axis, levels = own.modes.index(mode), Levels.of(name, own.values, own.sigma)
-            squares, counts = residuals.profile(own.values, result[name], axis, levels)
+            model = result[name]
+            if new is not None:
+                model = with_rows(model, own.modes, new.mode, new.seen_by(result, name).rows)
+            squares, counts = profile(own.values, model, axis, levels)
             sigma = result.sigma[name] if levels is None else levels.typical
             found[name] = np.sqrt(squares / np.where(counts > 0, counts, np.nan)) / sigma
     return found

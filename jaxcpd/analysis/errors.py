@@ -18,13 +18,15 @@ def standard_errors(
     masks: Mapping[str, np.ndarray | None],
     precisions: Mapping[str, float],
     noise: Mapping[str, float],
+    priors: Mapping[str, list[np.ndarray]] | None = None,
 ) -> dict[str, CP]:
     """For models with unit-norm columns, fitted with `precisions` to data of deviation `noise`.
 
     Where each precision is 1 / noise^2 this is the Cramer-Rao bound. Otherwise it is the sandwich
-    H^-1 M H^-1, which is minus the derivative of H^-1 in the direction of M.
+    H^-1 M H^-1, which is minus the derivative of H^-1 in the direction of M. `priors` add to the
+    information of each row of each axis.
     """
-    sizes = {name: float(np.abs(model.weights).max()) for name, model in models.items()}
+    sizes = {name: float(np.abs(model.weights).max()) or 1.0 for name, model in models.items()}
     latents: dict[Key, np.ndarray] = {}
     views = []
     for name, (weights, factors) in models.items():
@@ -37,7 +39,7 @@ def standard_errors(
                 factor
             )
             axes.append((key, own))
-        views.append(View(name, axes, masks[name]))
+        views.append(View(name, axes, masks[name], (priors or {}).get(name, [])))
 
     ratios = {name: precisions[name] * noise[name] ** 2 for name in models}
     step = 1e-3 / max(ratios.values())
@@ -55,7 +57,7 @@ def standard_errors(
         below, above = at(-step), at(step)
         found = {key: (below[key] - above[key]) / (2 * step) for key in below}
     errors = {}
-    for name, axes, _ in views:
+    for name, axes, _, _ in views:
         weights, *factors = (np.sqrt(np.maximum(found[key][:, own], 0)) for key, own in axes)
         factors = [np.where(np.isnan(f), np.nan, e) for f, e in zip(models[name].factors, factors)]
         errors[name] = CP(weights[0] * sizes[name], factors)

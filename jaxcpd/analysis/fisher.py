@@ -24,6 +24,7 @@ class View(NamedTuple):
     name: str
     axes: list[tuple[Key, list[int]]]
     mask: np.ndarray | None
+    priors: list[np.ndarray]
 
 
 def variances(latents: Latents, views: Sequence[View], precisions: Mapping[str, float]) -> Latents:
@@ -80,6 +81,8 @@ class _Information:
         for axis, (key, own) in enumerate(view.axes):
             grams = gram(factors, axis) if mask is None else row_grams(mask, factors, axis)
             self.rows[key] += precision * spread_gram(grams, own, self.latents[key].shape[1])
+        for (key, own), prior in zip(view.axes[1:], view.priors):
+            self.rows[key] += spread_gram(prior, own, self.latents[key].shape[1])
         for k, m in itertools.permutations(range(len(factors)), 2):
             (first, mine), (second, theirs) = view.axes[k], view.axes[m]
             if second == self.long:

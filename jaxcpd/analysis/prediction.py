@@ -1,19 +1,56 @@
 """Scores and predictions for new samples."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxcpd.analysis.as_fitted import as_fitted
-from jaxcpd.analysis.scores import Evidence, scores
-from jaxcpd.couplings.columns import count
+from jaxcpd.analysis.damping import damped
+from jaxcpd.analysis.scores import Evidence, Scores, scores
 from jaxcpd.data.align import align
 from jaxcpd.data.checks import known
+from jaxcpd.data.dataset import Data, Steps
+from jaxcpd.data.gather import named_sets
 from jaxcpd.data.levels import Levels
+from jaxcpd.data.preprocess import in_original_units, is_by_index
 from jaxcpd.data.stored import in_memory
 from jaxcpd.linalg.arrays import Scalar, double
 from jaxcpd.linalg.cp import CP, absorb, expand
-from jaxcpd.results.record import Record
+from jaxcpd.results.record import Record, dense
+
+
+class Cohort(NamedTuple):
+    """New indices of a mode: their data as the fit would have it, any labels, and their scores."""
+
+    mode: str
+    sets: dict[str, Data]
+    labels: np.ndarray | None
+    scores: Scores
+    shares: dict[str, np.ndarray]
+    """By data set, the share of its entries that each index has."""
+
+    def seen_by(self, result: Record, name: str) -> Scores:
+        own = self.scores.of_columns(result.columns[self.mode][name])
+        return damped(result, self.mode, name, own, self.shares)
+
+
+def with_rows(model: CP, modes: Sequence[str], mode: str, rows: np.ndarray) -> CP:
+    return CP(model.weights, [rows if m == mode else f for m, f in zip(modes, model.factors)])
+
+
+def reconstruct(result: Record, name: str, original: bool) -> np.ndarray:
+    known([name], result.models, "reconstruct", "data set")
+    model = result[name]
+    for mode, tested in result.slopes.items():
+        if name in tested and not tested[name][1].all():
+            rows = result.factor(name, mode)
+            sure = Scores(rows, np.zeros((*rows.shape, 1)) * rows[:, None])
+            shares = {other: own for other, (_, own) in tested.items()}
+            model = with_rows(
+                model, result.modes[name], mode, damped(result, mode, name, sure, shares).rows
+            )
+    return in_original_units(dense(model), result.preprocessing.get(name, ()) if original else ())
 
 
 def sample_mode(result: Record, mode: str | None) -> str:
@@ -23,23 +60,19 @@ def sample_mode(result: Record, mode: str | None) -> str:
     return max(modes, key=modes.count) if mode is None else mode
 
 
-def check_prepared(result: Record, prepared: bool) -> None:
-    if "prepared" in result.settings and not prepared:
+def cohort(result: Record, data: Any, mode: str | None, prepared: bool) -> Cohort:
+    if "prepared" in result.settings and not (result.preprocessing or prepared):
         raise ValueError(
             f"This model is of data after {result.settings['prepared']}, and does not hold those "
             "means and scales. Apply the fitted data's to the new data, and pass prepared=True."
         )
-
-
-def transform(result: Record, data: Any, mode: str | None) -> np.ndarray:
     mode = sample_mode(result, mode)
-    columns = result.columns[mode]
     if mode not in result.scored:
         raise ValueError(
             f"New indices of mode {mode!r} have no common scores under its coupling, "
             f"{result.couplings[mode]}."
         )
-    sets = align(as_fitted(result, data, new=mode), lambda name, own: own == mode)[0]
+    sets, labels = align(as_fitted(result, data, mode, prepared), lambda name, own: own == mode)
     evidence = []
     for name, own in sets.items():
         if own.modes.count(mode) != 1:
@@ -59,24 +92,76 @@ def transform(result: Record, data: Any, mode: str | None) -> np.ndarray:
             precision = result.weight[name] * levels._replace(typical=1.0).weights(
                 ~np.isnan(values)
             )
-        evidence.append(
-            Evidence(values, result[name], own.modes.index(mode), columns[name], precision)
-        )
-    if len({e.values.shape[e.axis] for e in evidence}) > 1:
+        evidence.append(Evidence.of(result, name, own.modes.index(mode), values, precision))
+    if len({len(own.shares) for own in evidence}) > 1:
         raise ValueError(f"The new data sets differ in the length of mode {mode!r}.")
-    return scores(evidence, count(columns), mode in result.nonnegative)
+    found, shares = scores(result, mode, evidence), {own.name: own.shares for own in evidence}
+    return Cohort(mode, sets, labels.get((evidence[0].name, mode)), found, shares)
 
 
-def predict(result: Record, data: Any, name: str, mode: str | None) -> np.ndarray:
+def transform(result: Record, data: Any, mode: str | None, prepared: bool) -> Any:
+    new = cohort(result, data, mode, prepared)
+    columns = "component" + "_" * (new.mode == "component")
+    axes = [(new.mode, new.labels), (columns, np.arange(new.scores.rows.shape[1]))]
+    return like_input(new.scores.rows, axes, data)
+
+
+def predict(
+    result: Record,
+    data: Any,
+    name: str,
+    mode: str | None,
+    prepared: bool,
+    original: bool,
+    std: bool,
+) -> Any:
     known([name], result.models, "predict", "data set")
     mode = sample_mode(result, mode)
     known([mode], result.modes[name], "predict", f"mode of {name!r}")
-    found = transform(result, data, mode)[:, list(result.columns[mode][name])]
-    if unknown := np.flatnonzero(np.isnan(found).all(axis=0)).tolist():
+    new = cohort(result, data, mode, prepared)
+    own, modes = new.seen_by(result, name), result.modes[name]
+    if unknown := np.flatnonzero(np.isnan(own.rows).all(axis=0)).tolist():
         raise ValueError(f"The data given does not determine components {unknown} of {name!r}.")
-    weights, factors = result[name]
-    return expand(
-        absorb(
-            CP(weights, [found if m == mode else f for m, f in zip(result.modes[name], factors)])
+    steps = _steps(result, new, name) if original else ()
+    axes = [(m, new.labels if m == mode else result.labels.get((name, m))) for m in modes]
+    mean = in_original_units(dense(with_rows(result[name], modes, mode, own.rows)), steps)
+    if not std:
+        return like_input(mean, axes, data)
+    sizes = tuple(step for step in steps if step[0] == "scale")
+    deviation = in_original_units(np.sqrt(_variance(result, name, mode, own.covariances)), sizes)
+    deviation[np.isnan(mean)] = np.nan
+    return like_input(mean, axes, data), like_input(deviation, axes, data)
+
+
+def like_input(values: np.ndarray, axes: list[tuple[str, np.ndarray | None]], data: Any) -> Any:
+    """A `DataArray` with these modes and labels, if the data has any labels."""
+    if len(dict(axes)) < len(axes) or not any(own.labels for own in named_sets(data).values()):
+        return values
+    import xarray as xr
+
+    coords = {mode: (mode, labels) for mode, labels in axes if labels is not None}
+    return xr.DataArray(values, coords, list(dict(axes)))
+
+
+def _steps(result: Record, new: Cohort, name: str) -> Steps:
+    steps, axes = result.preprocessing.get(name, ()), [result.modes[name].index(new.mode)]
+    if not any(is_by_index(kind, axis, axes) for kind, axis, _ in steps):
+        return steps
+    if name not in new.sets or not new.sets[name].steps:
+        raise ValueError(
+            f"Each index of mode {new.mode!r} of {name!r} was centred or scaled by its own "
+            "amounts, so new ones have original units only if that data set is given, as measured."
         )
-    )
+    return new.sets[name].steps
+
+
+def _variance(result: Record, name: str, mode: str, covariances: np.ndarray) -> np.ndarray:
+    """That of a new measurement: from the scores' uncertainty and the noise."""
+    if result.modes[name].count(mode) > 1:
+        raise ValueError(f"Data set {name!r} repeats mode {mode!r}, and so has no return_std.")
+    axis = result.modes[name].index(mode)
+    pairs = [f.conj()[:, None, :] * f[:, :, None] for f in absorb(result[name], axis - 1)]
+    pairs[axis] = covariances.conj()
+    of_scores = expand([pair.reshape(len(pair), -1) for pair in pairs]).real
+    noise = (result.dispersion or 1) * result.sigma[name] ** 2 / result.weight[name]
+    return np.maximum(of_scores, 0) + noise

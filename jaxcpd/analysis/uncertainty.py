@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxcpd.analysis import errors, residuals
 from jaxcpd.analysis.as_fitted import as_fitted
+from jaxcpd.analysis.diagnostics import is_fitted
 from jaxcpd.data.checks import known, listed
 from jaxcpd.data.dataset import Data
 from jaxcpd.data.gather import gather
@@ -32,15 +33,25 @@ def standard_errors(result: Record, data: Any) -> dict[str, CP]:
         masks[name] = None if complete else _weights(own, levels)
         noise[name] = _noise(result, name, float(squares.sum()), int(counts.sum()))
         loss += precisions[name] * squares.sum()
-    if abs(loss - result.loss) > 1e-3 * result.loss + 1e-6 * sum(
-        math.prod(d.values.shape) for d in sets.values()
-    ):
+    slack = 1e-3 * result.loss + 1e-6 * sum(math.prod(d.values.shape) for d in sets.values())
+    if not (is_fitted(result, sets) if result.shrunk else abs(loss - result.loss) <= slack):
         raise ValueError(
             "There are no standard errors, because this is not the data that was fitted."
         )
+    if result.shrunk and result.dispersion:
+        noise = {name: (result.dispersion / own) ** 0.5 for name, own in precisions.items()}
     return errors.standard_errors(
-        result.models, result.modes, result.columns, masks, precisions, noise
+        result.models, result.modes, result.columns, masks, precisions, noise, _priors(result)
     )
+
+
+def _priors(result: Record) -> dict[str, list[np.ndarray]]:
+    """By data set and axis, what the priors add to the information of a row that is in the fit."""
+    found = {}
+    for name, prior in (result.priors or {}).items():
+        seen = np.array([(~np.isnan(factor)).any(axis=1).sum() for factor in result[name].factors])
+        found[name] = list(prior["precision"] * seen[:, None, None])
+    return found
 
 
 def _noise(result: Record, name: str, squares: float, entries: int) -> float:

@@ -18,7 +18,9 @@ from jaxcpd.problem.problem import Problem
 from jaxcpd.results import notes
 from jaxcpd.results.fusion import fusions
 from jaxcpd.results.record import restricted
+from jaxcpd.results.slopes import slopes
 from jaxcpd.results.start_table import StartTable
+from jaxcpd.shrinkage.kept import kept
 from jaxcpd.solvers.driver import Code
 
 
@@ -32,7 +34,7 @@ class Found(NamedTuple):
 
 
 def finalise(found: Found, settings: dict[str, Any]) -> Result:
-    problem, starts, best, (loss, errors) = found
+    problem, starts, best, (loss, errors, _) = found
     objective, (params, _, _, code), executor = best.objective, best.leader, problem.executor
     unseen = find_unseen(objective)
     params = _without(objective, params, unseen)
@@ -45,11 +47,16 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
     held = {name: model for name, model in solution.models.items() if executor.holds(name)}
     obstacle = notes.obstacle(objective, params, converged, bool(cancelling), table.unique)
     fused = fusions(objective, params, errors, unseen)
+    tested = problem.dispersion is not None and problem.forms and executor.holds_all
     result = Result(
         models={term.name: solution.models[term.name] for term in objective.terms},
         latents=solution.latents,
         tied_weights=solution.tied,
         fused={name: fusion.model for name, fusion in fused.items()},
+        priors=kept(objective, params, solution),
+        dispersion=problem.dispersion,
+        slopes=slopes(problem.whole(), problem.objective, solution.models, errors) if tested else {},
+        preprocessing=dict(problem.preprocessing),
         loss=loss,
         explained={term.name: 1 - errors[term.name] for term in objective.terms},
         sigma={term.name: float(term.sigma) for term in objective.terms},
@@ -80,7 +87,7 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
             *notes.on_convergence(objective, code, cancelling),
             *notes.on_rotation(objective),
             *notes.on_gaps(objective, unseen, problem.labels),
-            *notes.on_dead(objective, held),
+            *notes.on_dead(objective, held, problem.dispersion),
             *notes.on_hidden(fused, objective.lifted(params) if fused else {}, solution.models),
             *notes.on_couplings(objective),
         ),

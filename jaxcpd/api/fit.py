@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 from jaxcpd.api.finalise import finalise
 from jaxcpd.api.result import Result
 from jaxcpd.api.search import Search
+from jaxcpd.api.shrink import decided, steps_for
 from jaxcpd.compression.joint import Joint
 from jaxcpd.couplings.base import Coupling
 from jaxcpd.couplings.penalty import Penalty
@@ -33,6 +34,7 @@ def fit(
     constraints: Any = None,
     penalties: Mapping[str, Penalty] | None = None,
     tie_weights: bool = False,
+    shrink: Any = "auto",
     solver: Solver | None = None,
     compression: Joint | None = _JOINT,
     starts: int | None = None,
@@ -57,6 +59,10 @@ def fit(
             pair, to a constraint or a list of them. On a coupled mode it acts on the latent factor.
         penalties: A mapping from a label to a `Penalty`.
         tie_weights: The data sets are views of one tensor, in the same units.
+        shrink: "auto" gives the optimum of the plain loss where the data determine every row of
+            every factor well, and else shrinks it under priors learned from the data. `False` and
+            `True` force either. An earlier `Result` lends its choice, priors and estimated sigmas,
+            and is the start unless `init` is given.
         solver: `ALS`, `GaussNewton`, `LBFGS` or `Optax`. By default the fastest that can handle the
             problem.
         compression: How to compress, or `None` to fit the full data.
@@ -71,7 +77,7 @@ def fit(
         mesh: Devices to spread the data sets, or else the starts, over. If they belong to several
             processes, each passes only its own data sets, and gets only their models.
     """
-    model = Model(couplings, constraints, penalties, tie_weights)
+    model = Model(couplings, constraints, penalties, tie_weights, decided(shrink))
     with (
         executor_for(mesh, solver) as executor,
         jax.enable_x64(True),
@@ -81,9 +87,10 @@ def fit(
         search = Search.checked(solver, compression, starts, seed, init)
         problem = prepare(data, rank, model, executor)
         with search.threads(problem):
-            small = search.compress(problem)
-            every = search.multistart(small)
-            found = search.refine(small, every)
+            steps = steps_for(search, problem, shrink)
+            small = steps.compress(problem)
+            every = steps.multistart(small)
+            found = steps.refine(small, every)
             result = finalise(found, search.settings(found))
     for note in result.notes:
         warnings.warn(note, FitWarning, stacklevel=2)

@@ -1,5 +1,6 @@
 """A start that the user gives."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -7,14 +8,20 @@ import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.api.result import Result
+from jaxcpd.compression.full_loss import full_loss
+from jaxcpd.compression.surrogates import states_at, with_surrogates
 from jaxcpd.data.align import positions
 from jaxcpd.data.checks import known, listed
 from jaxcpd.linalg.arrays import Tree, double, on_host, unit
 from jaxcpd.linalg.cp import CP
+from jaxcpd.linalg.products import Memo
 from jaxcpd.multistart.algebraic import AlgebraicStarts
 from jaxcpd.multistart.matching import rearranged, squared_sines
 from jaxcpd.objective.objective import Models, Objective
 from jaxcpd.problem.problem import Problem
+from jaxcpd.results.record import Record
+from jaxcpd.shrinkage.kept import resized
+from jaxcpd.solvers.sweep import offers
 
 
 def given_models(problem: Problem, init: Any) -> Models:
@@ -35,6 +42,26 @@ def given_models(problem: Problem, init: Any) -> Models:
         )
         checked[term.name] = _revived(CP(weights / float(term.form.scale), factors))
     return checked
+
+
+def carried_over(problem: Problem, earlier: Record) -> Record:
+    """An earlier result as a start, with one factor solved for anew if that is clearly better.
+
+    The data may be other samples than it was fitted to, and a start with their scores mixed up
+    would be shrunk to nothing.
+    """
+    whole = problem.whole()
+    models = resized(whole, {name: _relabelled(problem, earlier, name) for name in earlier})
+    params = on_host(whole.encode(models))
+    near = with_surrogates(whole, states_at(whole, params, {}))
+    local, trials = near.local(params), []
+    for mode in near.modes:
+        own = mode.update(params["modes"][mode.name], offers(near, local, mode, "exact", Memo()))
+        trials.append(params | {"modes": params["modes"] | {mode.name: own}})
+    losses = [full_loss(near, None, own, problem.executor).loss for own in (params, *trials)]
+    if min(losses) < losses[0] - defaults.SAME_LOSS**0.5 * abs(losses[0]):
+        params = trials[int(np.argmin(losses[1:]))]
+    return dataclasses.replace(earlier, models=on_host(whole.models(params)), labels={})
 
 
 def given_params(objective: Objective, models: Models, init: Any, dtype: np.dtype) -> Tree:
@@ -70,7 +97,7 @@ def _leaves(tree: Tree) -> dict[str, Any]:
     }
 
 
-def _relabelled(problem: Problem, result: Result, name: str) -> CP:
+def _relabelled(problem: Problem, result: Record, name: str) -> CP:
     """A result's model with its rows in the order of the problem's labels; new ones are zero."""
     weights, factors = result[name].weights, list(result[name].factors)
     for axis, mode in enumerate(result.modes[name]):

@@ -22,8 +22,13 @@ class Result(Record):
     `result[name]` is a data set's `CP`, and `print(result)` is a summary.
 
     Attributes:
-        loss: The sum over data sets of weight x squared error / sigma^2, plus penalties, on the
-            full data.
+        loss: The sum over data sets of weight x squared error / sigma^2, plus penalties and
+            priors, on the full data.
+        priors: By data set, what was learned of its factors; `None` unless the fit was shrunk.
+        dispersion: The variance of the noise in units of the loss, which scales the priors. It is
+            about 1 if the sigmas are noise levels, and `None` after `shrink=False`.
+        slopes: By shared mode and data set, its pull on the factor and each row's observed share.
+        preprocessing: By data set, each step of `center` and `scale`: its name, axis and amounts.
         explained: By data set, 1 - squared error / squared norm, over observed entries.
         sigma: By data set, the noise level used.
         parameters: By mode or label, what a custom penalty learned.
@@ -46,44 +51,64 @@ class Result(Record):
         settings: The solver, compression, starts and seed.
     """
 
+    def reconstruct(self, name: str, *, original: bool = False) -> np.ndarray:
+        """The modelled data set, as fitted or, with `original`, before `center` and `scale`.
+
+        Samples that it lacks altogether are damped as in `predict`.
+        """
+        return prediction.reconstruct(self, name, original)
+
     def standard_errors(self, data: Any) -> dict[str, CP]:
         """For each data set, the standard errors of its weights and factors, shaped like its model.
 
         They come from the Fisher information, with columns held at unit norm, and assume white
-        noise. Where the residuals contradict a sigma, they are used instead. Where the formula does
-        not hold, as for a degenerate fit or an active constraint, a `ValueError` says why.
+        noise. Where the residuals contradict a sigma, they are used instead. For a shrunk fit they
+        count the priors' information too. Where the formula does not hold,
+        as for a degenerate fit or an active constraint, a `ValueError` says why.
         """
         return uncertainty.standard_errors(self, data)
 
-    def residuals(self, data: Any, mode: str) -> dict[str, np.ndarray]:
-        """By data set, the root mean square residual at each index of a mode, over sigma."""
-        return diagnostics.residuals_by_index(self, data, mode)
+    def residuals(self, data: Any, mode: str, *, prepared: bool = False) -> dict[str, Any]:
+        """By data set, the root mean square residual at each index of a mode, over sigma.
+
+        A new cohort gets its scores from `transform` first, which explains `prepared`.
+        """
+        return diagnostics.residuals(self, data, mode, prepared)
 
     def leverage(self, name: str, mode: str) -> np.ndarray:
         """How much say each index of a mode has, from 0 to 1. The values add up to the rank."""
         return leverage(self.factor(name, mode))
 
-    def transform(
-        self, data: Any, mode: str | None = None, *, prepared: bool = False
-    ) -> np.ndarray:
+    def transform(self, data: Any, mode: str | None = None, *, prepared: bool = False) -> Any:
         """Scores for new samples from any of the data sets, on the scale of `latent(mode)`.
 
         `mode` is by default the first of those that the most data sets have. The other factors are
-        held. The scores are by least squares, and non-negative if the mode was; one that the data
-        does not determine is NaN. Labelled samples come in order of first appearance.
+        held, and the scores are non-negative if the mode was. One that the data hardly sees falls
+        back to its mean, or after `shrink=False` is NaN if undetermined. Labelled samples give a
+        `DataArray`, in order of first appearance.
 
-        If the command line centred or scaled the fitted data, shift and scale the new data by the
-        same amounts, and say so with `prepared`.
+        The data is centred and scaled by the fitted data's amounts, whether it comes raw or through
+        `center` and `scale`. If you have applied those amounts yourself, say so with `prepared`.
         """
-        prediction.check_prepared(self, prepared)
-        return prediction.transform(self, data, mode)
+        return prediction.transform(self, data, mode, prepared)
 
     def predict(
-        self, data: Any, name: str, mode: str | None = None, *, prepared: bool = False
-    ) -> np.ndarray:
-        """Data set `name` for new samples, from their scores as `transform` gives them."""
-        prediction.check_prepared(self, prepared)
-        return prediction.predict(self, data, name, mode)
+        self,
+        data: Any,
+        name: str,
+        mode: str | None = None,
+        *,
+        prepared: bool = False,
+        original: bool = False,
+        return_std: bool = False,
+    ) -> Any:
+        """Data set `name` for new samples, from their scores as `transform` gives them.
+
+        A component that would have misled on the fitted samples is damped towards its mean. The
+        prediction is in the units that were fitted or, with `original`, those before `center` and `scale`.
+        `return_std` adds the standard deviation of a new measurement about each entry.
+        """
+        return prediction.predict(self, data, name, mode, prepared, original, return_std)
 
     def plot(self, kind: str = "factors", data: Any = None) -> Any:
         """A matplotlib figure of the "factors", "weights", "starts" or "residuals".

@@ -31,7 +31,7 @@ from jaxcpd.linalg.node import changed
 from jaxcpd.multistart.algebraic import AlgebraicStarts
 from jaxcpd.multistart.outliers import without_fitted_outliers
 from jaxcpd.multistart.plan import Outcome, Plan, choose, multistart, resumed
-from jaxcpd.multistart.starts import Seeded
+from jaxcpd.multistart.starts import Given, Seeded
 from jaxcpd.objective.objective import Models, Objective
 from jaxcpd.problem.noise import revised_sigma
 from jaxcpd.problem.problem import Problem
@@ -79,7 +79,8 @@ class Search(NamedTuple):
             return problem
         return problem.compress(self.compression.size, around=around)
 
-    def multistart(self, problem: Problem) -> Outcome:
+    def multistart(self, problem: Problem, **changes: Any) -> Outcome:
+        """With any `changes` to the plan."""
         dtype, models = double(problem.dtype), self._given(problem)
         given = models and given_params(problem.objective, models, self.init, dtype)
         objective = _for_starts(problem.objective, given if (self.starts or 1) == 1 else None)
@@ -89,7 +90,9 @@ class Search(NamedTuple):
         _check_memory(objective, count)
         algebraic = AlgebraicStarts(objective, dtype, problem.executor) if plan.prunes else None
         points = Seeded(objective, dtype, self.seed, count, algebraic, given)
-        return _ranked(problem.objective, multistart(objective, points, plan), plan)
+        return _ranked(
+            problem.objective, multistart(objective, points, plan._replace(**changes)), plan
+        )
 
     def refine(self, problem: Problem, every: Outcome) -> Found:
         """The best optimum of the full data.
@@ -112,12 +115,19 @@ class Search(NamedTuple):
         every = resumed(every._replace(objective=objective), range(len(earlier)), plan)
         return self._refined(problem, _ranked(problem.objective, every, plan))
 
+    def finish(self, problem: Problem, params: Tree) -> Found:
+        """From one start to the full data's optimum."""
+        objective = _for_starts(problem.objective, params)
+        plan = self._plan(objective, problem)
+        every = multistart(objective, Given([params]), plan)
+        return self._refined(problem, _ranked(problem.objective, every, plan))
+
     def settings(self, found: Found) -> dict[str, Any]:
         every, best = found.every, found.best
         solvers = every.plan.done + every.plan.solvers
         used = solvers[: 1 + len(solvers) - len(best.plan.solvers)]
         return {
-            "solver": " then ".join(solver.describe() for solver in used),
+            "solver": " then ".join(dict.fromkeys(solver.describe() for solver in used)),
             "compression": _described(every.objective, self.compression),
             "starts": len(every.starts),
             "seed": self.seed,

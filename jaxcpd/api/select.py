@@ -98,7 +98,7 @@ def select_rank(data: Any, ranks: Iterable[int], **options: Any) -> RankStudy:
         raise ValueError(
             f"select_rank judges by residuals, which the loss of {own[0]!r} may not use."
         )
-    model = {key: options.pop(key) for key in Model._fields if key in options}
+    model = {key: options.pop(key) for key in Model._fields if key in options and key != "shrink"}
     if spans_processes(options.get("mesh")):
         raise ValueError("select_rank runs in one process. Across several, fit each rank.")
     problem = Problem(sets, ranks[-1], **model)

@@ -46,7 +46,8 @@ def show(options: Namespace) -> None:
     result = inputs.result(options.files.pop(0))
     data = inputs.data() if options.files or options.data else None
     inputs.check_targets()
-    if data is not None and (steps := _steps(options)) != result.settings.get("prepared", ""):
+    steps = _steps(options)
+    if data and not result.preprocessing and steps != result.settings.get("prepared", ""):
         raise ValueError(
             f"The data was fitted with {result.settings.get('prepared', 'no centring or scaling')}"
             f", not {steps or 'as it is'}. Give the same flags."

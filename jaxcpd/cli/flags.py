@@ -98,6 +98,13 @@ def add_fitting(command: ArgumentParser) -> None:
         help="als, gauss-newton or lbfgs (default: chosen for the problem). All take tol= and "
         "max_steps=; als takes update=exact|blue|average, and lbfgs memory=",
     )
+    add(
+        "--shrink",
+        default="auto",
+        metavar="auto|yes|no|FILE",
+        help="use learned priors (default: where the data leave a row undetermined); FILE is a "
+        "saved result whose priors are held",
+    )
     add("--starts", type=int, metavar="N", help="how many starts (default: up to 8)")
     add("--seed", type=int, default=0, metavar="N", help="chooses the starts (default: 0)")
     add(

@@ -49,11 +49,12 @@ def fit_options(options: Namespace, data: Mapping[str, cpd.Data], inputs: Inputs
     if options.solver:
         name, *words = options.solver
         solver = built(kind_of(name, SOLVERS, "--solver"), words, name)
-    init = options.init
+    init, shrink = options.init, {"auto": "auto", "yes": True, "no": False}.get(options.shrink)
     return {
         "couplings": _couplings(options.coupling, data, inputs),
         "constraints": _constraints(options.constraint, data, inputs),
         "tie_weights": options.tie_weights,
+        "shrink": inputs.result(options.shrink) if shrink is None else shrink,
         "solver": solver,
         "compression": _compression(options),
         "starts": options.starts,

@@ -10,10 +10,11 @@ from jaxcpd.objective.objective import Objective
 
 
 class FullLoss(NamedTuple):
-    """The loss, and each data set's squared error over its squared norm."""
+    """The loss, each data set's squared error over its squared norm, and the part not from data."""
 
     loss: float
     errors: dict[str, float]
+    costs: float
 
 
 def full_loss(
@@ -24,7 +25,8 @@ def full_loss(
     """
     local, lifted = on_host(objective.local(params)), on_host(objective.lifted(params))
     costs = (mode.cost(params["modes"][mode.name]) for mode in objective.modes)
-    loss, errors = sum(costs) + objective.penalty(params), dict.fromkeys(local, 0.0)
+    cost, misfit = sum(costs) + objective.penalty(params), 0.0
+    errors = dict.fromkeys(local, 0.0)
     for term in (term for term in objective.terms if executor.holds(term.name)):
         model, form = local[term.name], (whole or objective).term(term.name).form
         error, own = term.form.at_noise(term.sigma).errors([absorb(model)])[0]
@@ -35,7 +37,7 @@ def full_loss(
             and (strays or error < defaults.BLURRED_ERROR)
         ):
             error = own = float(form.squared_error(absorb(lifted[term.name])))
-        loss += float(term.precision * own + term.shrinkage(model))
+        misfit, cost = misfit + float(term.precision * own), cost + float(term.shrinkage(model))
         errors[term.name] = error
-    loss, errors = executor.total((loss, errors))
-    return FullLoss(float(loss), {name: float(errors[name]) for name in local})
+    misfit, cost, errors = executor.total((misfit, cost, errors))
+    return FullLoss(float(misfit + cost), {n: float(errors[n]) for n in local}, float(cost))

@@ -1,12 +1,13 @@
 """Moving between a latent factor's columns and those that one data set sees."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from jaxcpd.linalg.arrays import Array, add_up
 
-Columns = Mapping[str, Sequence[int]]
+Columns = Mapping[Any, Sequence[int]]
 
 
 def count(columns: Columns) -> int:
@@ -29,7 +30,7 @@ def spread_gram(gram: Array, own: Sequence[int], size: int) -> Array:
     return spread(spread(gram, own, size).swapaxes(-1, -2), own, size).swapaxes(-1, -2)
 
 
-def first_of_each(matrices: Mapping[str, Array], columns: Columns) -> Array:
+def first_of_each(matrices: Mapping[Any, Array], columns: Columns) -> Array:
     """A latent factor whose columns each come from the first matrix that has them."""
     size, taken, parts = count(columns), set[int](), []
     for name, matrix in matrices.items():

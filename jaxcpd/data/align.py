@@ -96,11 +96,15 @@ def _index(labels: Any) -> Any:
 
 
 def moved(data: Data, axis: int, position: np.ndarray, length: int) -> Data:
-    """A data set with its values `placed`, and any sigmas that differ along the axis."""
-    sigma: Any = data.sigma
-    if np.ndim(sigma) and sigma.shape[axis] > 1:
-        sigma = placed(np.array(sigma), axis, position, length)
-    return changed(data, values=placed(data.values, axis, position, length), sigma=sigma)
+    """A data set with its values `placed`, and any sigmas and steps that differ along the axis."""
+
+    def along(array: Any) -> Any:
+        varies = np.ndim(array) and array.shape[axis] > 1
+        return placed(np.array(array), axis, position, length) if varies else array
+
+    values = placed(data.values, axis, position, length)
+    steps = tuple((kind, k, along(amounts)) for kind, k, amounts in data.steps)
+    return changed(data, values=values, sigma=along(data.sigma), steps=steps)
 
 
 def placed(values: Values, axis: int, position: np.ndarray, length: int) -> Values:

@@ -2,13 +2,16 @@
 
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.losses import as_loss
 from jaxcpd.data.stored import Sliced, Values, behind, unmasked
+
+Steps: TypeAlias = tuple[tuple[str, int, np.ndarray], ...]
+"""What has been done to values, in order: "center" or "scale", the axis, and the means or sizes."""
 
 
 class Data:
@@ -29,6 +32,8 @@ class Data:
             own is divided by sigma^2; give `sigma=1` to have it counted as it is.
         absent: What the unlisted entries of a sparse array are.
     """
+
+    steps: Steps = ()
 
     def __init__(
         self,

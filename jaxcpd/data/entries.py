@@ -76,15 +76,25 @@ class Entries:
         return np.asarray(self)[index]
 
     def leading(self, axis: int, size: int) -> np.ndarray:
-        """The leading left singular vectors of an unfolding, by subspace iteration."""
+        """The leading left singular vectors of an unfolding, by subspace iteration.
+
+        Where entries are missing, each one's own square would swamp the few products with others in
+        its fibre. So the Gram matrix loses its diagonal (Montanari and Sun, 2018), and in fibres
+        that are nearly empty no entry counts for more than the mean size.
+        """
         import scipy.sparse
 
         fibres = np.unique(np.delete(self.indices, axis, 0), axis=1, return_inverse=True)[1].ravel()
-        shape = self.shape[axis], fibres.max() + 1
-        matrix = scipy.sparse.csr_array((self.values, (self.indices[axis], fibres)), shape)
-        basis = probe(self.shape[axis], size)
-        for _ in range(defaults.SPARSE_ITERATIONS):
-            basis = orthonormal(matrix @ (matrix.conj().T @ basis))
+        shape, values, rows = (self.shape[axis], fibres.max() + 1), self.values, self.indices[axis]
+        if self.missing and len(values) < defaults.NEARLY_EMPTY * shape[1]:
+            values = values / np.maximum(abs(values) / abs(values).mean(), 1)
+        matrix = scipy.sparse.csr_array((values, (rows, fibres)), shape)
+        squares = np.bincount(rows, abs(values) ** 2, shape[0])[:, None] * self.missing
+        basis = probe(shape[0], size)
+        for _ in range(defaults.SPARSE_ITERATIONS[self.missing]):
+            image = matrix @ (matrix.conj().T @ basis) - squares * basis
+            # Without its diagonal it has negative eigenvalues too, which a shift keeps behind.
+            basis = orthonormal(image + self.missing * np.linalg.norm(image, axis=0).min() * basis)
         return basis
 
     def project(self, matrices: Sequence[np.ndarray | None]) -> np.ndarray:

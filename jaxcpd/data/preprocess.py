@@ -1,25 +1,27 @@
 """Centring and scaling that respect gaps. Each returns new data, and leaves the old as it is."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from jaxcpd.data.checks import known
-from jaxcpd.data.dataset import Data, all_modes
+from jaxcpd.data.dataset import Data, Steps, all_modes
 from jaxcpd.data.gather import named_sets
 from jaxcpd.data.levels import Levels
 from jaxcpd.data.stored import in_memory
 from jaxcpd.linalg.arrays import double, squared
+from jaxcpd.linalg.node import changed
 
 
 def center(data: Any, mode: str) -> Any:
     """Subtract the mean across a mode from each data set that has it, ignoring missing entries.
 
-    `data` is as in `fit`. One data set gives a `Data`, and several give {name: `Data`}.
+    `data` is as in `fit`. One data set gives a `Data`, and several give {name: `Data`}. They
+    remember the means, and so does a result that is fitted to them.
     """
-    return _each(data, mode, lambda values, sigma, axis: (values - _mean(values, (axis,)), sigma))
+    return _each(data, mode, "center")
 
 
 def scale(data: Any, mode: str) -> Any:
@@ -29,13 +31,7 @@ def scale(data: Any, mode: str) -> Any:
     of zeros stays as it is. An array of sigmas is scaled too. A single one no longer holds, and is
     dropped.
     """
-
-    def scaled(values: np.ndarray, sigma: Any, axis: int) -> tuple[np.ndarray, Any]:
-        sizes = np.sqrt(_mean(squared(values), tuple(k for k in range(values.ndim) if k != axis)))
-        sizes = np.where(sizes > 0, sizes, 1)
-        return values / sizes, sigma / sizes if np.ndim(sigma) else None
-
-    return _each(data, mode, scaled)
+    return _each(data, mode, "scale")
 
 
 def equal_blocks(data: Any) -> dict[str, Data]:
@@ -59,20 +55,59 @@ def equal_blocks(data: Any) -> dict[str, Data]:
     return sets
 
 
-def _each(
-    data: Any, mode: str, function: Callable[[np.ndarray, Any, int], tuple[np.ndarray, Any]]
-) -> Any:
-    """`function` gets values in double precision. Those that were narrower come back as single."""
-    sets = {name: copy.copy(own) for name, own in named_sets(data).items()}
+def in_original_units(values: np.ndarray, steps: Steps) -> np.ndarray:
+    for kind, _, amounts in reversed(steps):
+        values = values + amounts if kind == "center" else values * amounts
+    return values
+
+
+def undone(data: Data) -> Data:
+    """As it was before its steps, in double precision."""
+    if not data.steps:
+        return data
+    sizes = tuple(step for step in data.steps if step[0] == "scale")
+    sigma = in_original_units(data.sigma, sizes) if np.ndim(data.sigma) else data.sigma
+    return changed(data, values=in_original_units(_floats(data), data.steps), sigma=sigma, steps=())
+
+
+def redone(data: Data, steps: Steps, new: Collection[int]) -> Data:
+    """After the steps of other data. Amounts that belong to indices of `new` axes are its own."""
+    for kind, axis, amounts in steps:
+        data = _stepped(data, kind, axis, None if is_by_index(kind, axis, new) else amounts)
+    return data
+
+
+def is_by_index(kind: str, axis: int, axes: Collection[int]) -> bool:
+    """Whether a step has its own amounts for each index of some axes."""
+    return any((k == axis) == (kind == "scale") for k in axes)
+
+
+def _each(data: Any, mode: str, kind: str) -> Any:
+    """Sums are in double precision. Values that were narrower come back as single."""
+    sets = named_sets(data)
     known([mode], all_modes(own.modes for own in sets.values()), "mode", "mode")
-    for own in sets.values():
-        for axis in (k for k, name in enumerate(own.modes) if name == mode):
-            dtype = own.values.dtype
-            values, own.sigma = function(_floats(own), own.sigma, axis)
-            own.values = values.astype(
-                np.result_type(dtype if dtype.kind in "fc" else float, "f4"), copy=False
-            )
+    for name, own in sets.items():
+        dtype, own = own.values.dtype, copy.copy(own)
+        for axis in (k for k, other in enumerate(own.modes) if other == mode):
+            own = _stepped(own, kind, axis, None)
+            narrow = np.result_type(dtype if dtype.kind in "fc" else float, "f4")
+            own.values = own.values.astype(narrow, copy=False)
+        sets[name] = own
     return sets if isinstance(data, Mapping) else sets["data"]
+
+
+def _stepped(data: Data, kind: str, axis: int, amounts: np.ndarray | None) -> Data:
+    values, sigma = _floats(data), data.sigma
+    if kind == "center":
+        amounts = _mean(values, (axis,)) if amounts is None else amounts
+        values = values - amounts
+    else:
+        if amounts is None:
+            others = tuple(k for k in range(values.ndim) if k != axis)
+            amounts = np.sqrt(_mean(squared(values), others))
+            amounts = np.where(amounts == 0, 1, amounts)
+        values, sigma = values / amounts, sigma / amounts if np.ndim(sigma) else None
+    return changed(data, values=values, sigma=sigma, steps=(*data.steps, (kind, axis, amounts)))
 
 
 def _floats(data: Data) -> np.ndarray:
@@ -80,5 +115,6 @@ def _floats(data: Data) -> np.ndarray:
 
 
 def _mean(values: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
-    counts = np.maximum((~np.isnan(values)).sum(axes, keepdims=True), 1)
-    return np.nansum(values, axes, keepdims=True) / counts
+    """NaN where there is nothing to take it over."""
+    counts = (~np.isnan(values)).sum(axes, keepdims=True)
+    return np.nansum(values, axes, keepdims=True) / np.where(counts > 0, counts, np.nan)

@@ -188,6 +188,17 @@ class Form(Node):
         observed = self.observed(0)
         return math.prod(self.shape) if observed is None else int(observed.sum())
 
+    def slope(self, factors: Factors, axis: int) -> Array:
+        """The `descent` in one factor, on the host. Stored data is read in one pass."""
+        return np.asarray(self.quadratic(factors, axis, Memo()).descent(factors[axis]))
+
+    def information(self, factors: Factors) -> list[Array]:
+        """For each axis, about the Gram matrix of `quadratic`, on the host and at little cost."""
+        memo, axes = Memo(), range(len(factors))
+        if self.observed(0) is None:
+            return [gram(factors, axis, memo) for axis in axes]
+        return [np.asarray(self.quadratic(factors, axis, memo).gram) for axis in axes]
+
     def approximation(self, rank: int) -> Approximation:
         raise NotImplementedError
 

@@ -100,7 +100,9 @@ class SparseTensor(Form):
 
     def approximation(self, rank: int) -> Approximation:
         """The data in its leading subspaces, with gaps counted as zeros."""
-        entries = Entries(np.asarray(self.indices), np.asarray(self.values), self.lengths, False)
+        entries = Entries(
+            np.asarray(self.indices), np.asarray(self.values), self.lengths, self.missing
+        )
         size = rank + defaults.SPARE
         bases = tuple(
             entries.leading(k, size) if n > size else None for k, n in enumerate(self.lengths)

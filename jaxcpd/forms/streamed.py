@@ -23,7 +23,7 @@ from jaxcpd.forms.robust import Robust
 from jaxcpd.forms.sparse import SparseTensor
 from jaxcpd.linalg.arrays import Array, Scalar, is_traced, unit
 from jaxcpd.linalg.node import changed, declares, host
-from jaxcpd.linalg.products import Memo
+from jaxcpd.linalg.products import Memo, gram
 from jaxcpd.linalg.solves import Quadratic
 from jaxcpd.linalg.subspaces import orthonormal
 
@@ -139,6 +139,19 @@ class Streamed(Form):
 
     def observed(self, axis: int) -> np.ndarray:
         return self.known.sums.counts[axis]
+
+    def slope(self, factors: Factors, axis: int) -> Array:
+        return self._entrywise.slope(self.source.values, factors, axis)
+
+    def information(self, factors: Factors) -> list[Array]:
+        """Unless some row has few of its entries, the counts tell enough without a pass."""
+        counts, loss, mean = self.known.sums.counts, self.source.loss, abs(self.known.sums.mean)
+        thinnest = min(own[own > 0].min() / own.max() for own in counts)
+        if thinnest < defaults.THIN_ROW or not self.closed_form:
+            return self._entrywise.row_grams(self.source.values, factors)
+        weight = 1 if loss is None else float(loss.weights(mean, mean, self.sigma))
+        scaled = [f * (own[:, None] / self.entries) ** 0.5 for f, own in zip(factors, counts)]
+        return [weight * own[:, None, None] * gram(scaled, k) for k, own in enumerate(counts)]
 
     def noise(self, rank: int, fit: Fit) -> float | None:
         """From the optimum of a first surrogate or, among outliers, from the first model."""

@@ -64,7 +64,11 @@ def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
         mode: record["couplings"].get(mode, "Exact").split("(")[0] for mode in record["columns"]
     }
     scored = tuple(mode for mode, kind in kinds.items() if kind in ("Exact", "Partial", "Noisy"))
-    return record | {"fused": None, "scored": scored}
+    return (
+        record
+        | {"scored": scored, "preprocessing": {}, "slopes": {}}
+        | dict.fromkeys(("fused", "priors", "dispersion"))
+    )
 
 
 def _models(records: dict[str, Any]) -> dict[str, CP]:

@@ -1,6 +1,6 @@
 """Many starts through one solver, in bounded memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -33,17 +33,19 @@ def run_starts(
     placement: Placement,
     executor: Executor,
     horizon: int | None,
+    hopeless: Callable[[Objective, Tree], bool] | None = None,
 ) -> Iterator[tuple[dict[int, Start], float]]:
     """Run every start to its end, making each when there is room for it.
 
     After each chunk of steps, it yields the starts that have ended and the share of work done. A
     start is lost once it could not catch the leader by step `horizon` at its present pace. Batches
     and chunks depend on shapes alone, so the answer does not depend on the machine's speed or
-    cores.
+    cores. If the leader is slow and found `hopeless`, all starts under way end as degenerate.
     """
     room, shortest, longest = _sizes(objective, solver, placement)
     offset, chunk, converged = float(objective.offset), shortest, list[tuple[float, int]]()
     under_way, numbers, made, best = list[State](), np.arange(0), 0, np.inf
+    check = defaults.HOPELESS_STEPS
     while made < len(points) or len(numbers):
         vacant = (max(room, placement.width) - len(numbers)) // placement.width * placement.width
         if new := range(made, min(len(points), made + vacant)):
@@ -67,6 +69,16 @@ def run_starts(
                 params = rows_of(placement.params(rows_of(states, [k])), 0)
                 if max(executor.total(excess(objective, params)).values()) > defaults.DIVERGED:
                     codes[k] = Code.DEGENERATE
+        leader = losses.argmin()
+        if (
+            hopeless
+            and codes[leader] == Code.RUNNING
+            and losses[leader] <= best
+            and steps[leader] >= check
+        ):
+            check = 2 * steps[leader]
+            if hopeless(objective, rows_of(placement.params(rows_of(states, [leader])), 0)):
+                codes[codes == Code.RUNNING] = Code.DEGENERATE
         running, ended = codes == Code.RUNNING, {}
         if not running.all():
             ends = each_row(placement.params(rows_of(states, ~running)))

@@ -1,12 +1,13 @@
 """Which solvers a fit tries, in which order, and on which starts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.data import progress
+from jaxcpd.linalg.arrays import Tree
 from jaxcpd.linalg.node import changed
 from jaxcpd.multistart.batches import Start, run_starts
 from jaxcpd.multistart.executor import LOCAL, Executor
@@ -23,7 +24,7 @@ class Plan(NamedTuple):
     """Stages of solvers. A later one takes over only if the best start has run out of steps.
 
     If the plan `prunes`, starts that have plainly lost are ended, and only the best few go on.
-    A step that gains a `negligible` loss ends a start.
+    A step that gains a `negligible` loss ends a start. So does a leader that is `hopeless`.
     """
 
     solvers: tuple[Solver, ...]
@@ -31,6 +32,7 @@ class Plan(NamedTuple):
     prunes: bool = False
     done: tuple[Solver, ...] = ()
     negligible: float = 0.0
+    hopeless: Callable[[Objective, Tree], bool] | None = None
 
     def for_refinement(self) -> "Plan":
         return Plan(tuple(solver.for_refinement() for solver in self.solvers), self.executor)
@@ -75,7 +77,7 @@ def multistart(
         solver = changed(solver, negligible=plan.negligible)
         placement = plan.executor.place(objective, solver, like)
         for ended, share in run_starts(
-            objective, solver, points, placement, plan.executor, horizon
+            objective, solver, points, placement, plan.executor, horizon, plan.hopeless
         ):
             for k, end in ended.items():
                 earlier = starts[numbers[k]].steps if numbers[k] in starts else 0
@@ -105,11 +107,14 @@ def choose(objective: Objective, solver: Any) -> tuple[Solver, ...]:
     """The solvers to try in turn: the user's, or else the fastest that can handle the objective.
 
     Accelerated ALS finishes most problems. Gauss-Newton takes over where it crawls, for fewer steps
-    if they are dear.
+    if they are dear. Under priors it is slower than ALS.
     """
     if solver is None:
         steps = int(np.clip(defaults.NEWTON_WORK // objective.work, *defaults.NEWTON_STEPS))
+        both: tuple[Solver, Solver]
         both = ALS(max_steps=defaults.ALS_STEPS), GaussNewton(max_steps=steps)
+        if any(term.prior for term in objective.terms):
+            both = both[0], ALS(tol=defaults.SHRUNK_TOL)
         plans = [both, (ALS(),), (LBFGS(),), (BlockDescent(),)]
         return next(p for p in plans if not any(s.objection(objective) for s in p))
     if not isinstance(solver, Solver):

@@ -44,11 +44,15 @@ def interchangeable(objective: Objective, modes: Sequence[Mode]) -> list[list[Li
 
 
 class Solution(NamedTuple):
-    """Models as the user gets them, with the latent factors, and the tied weights if any."""
+    """Models as the user gets them, with the latent factors, and the tied weights if any.
+
+    If components have been sorted, `orders` says where each data set's were before.
+    """
 
     models: Models
     latents: dict[str, np.ndarray]
     tied: np.ndarray | None
+    orders: dict[str, np.ndarray] | None = None
 
 
 def canonical(objective: Objective, params: Tree, listed: bool, total: Total) -> Solution:
@@ -154,7 +158,7 @@ def _sorted(objective: Objective, solution: Solution, total: Total = np.asarray)
         for name, (weights, factors) in solution.models.items()
     }
     tied = None if solution.tied is None else solution.tied[orders[objective.terms[0].name]]
-    return Solution(models, latents, tied)
+    return Solution(models, latents, tied, orders)
 
 
 def _signed(
@@ -207,7 +211,7 @@ def _turned(
         latents[mode.name] = latents[mode.name] * turns
     if tied is not None:
         tied = tied / turns ** len(objective.terms[0].axes(mode.name))
-    return Solution(models, latents, tied)
+    return Solution(models, latents, tied, solution.orders)
 
 
 def _joined(mode: Mode, factors: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -83,7 +83,7 @@ class Objective(Node):
     @functools.cached_property
     def needs_weights(self) -> list[str]:
         """The data sets whose weights no free axis can stand in for."""
-        return [term.name for term in self.terms if self.tied or not self.free_axes(term)]
+        return [t.name for t in self.terms if self.tied or t.prior or not self.free_axes(t)]
 
     @functools.cached_property
     def positive_weights(self) -> set[str]:

@@ -13,13 +13,14 @@ from jaxcpd.linalg.node import Node, static
 from jaxcpd.linalg.products import Memo, gram, times_gram
 from jaxcpd.linalg.solves import Quadratic, add_grams, as_diagonal, diagonal, invert
 from jaxcpd.linalg.trees import moved, scaled
+from jaxcpd.objective.prior import Prior
 
 Update: TypeAlias = Literal["exact", "blue", "average"]
 """How a shared factor follows from its data sets: by Eq. 11, 12 or 13."""
 
 
 class Term(Node):
-    """(weight x error + ridge x squared weights) / sigma^2.
+    """(weight x error + ridge x squared weights) / sigma^2, plus any prior.
 
     Models are of the data divided by its norm, `form.scale`.
     """
@@ -30,6 +31,7 @@ class Term(Node):
     sigma: Scalar
     weight: Scalar
     ridge: Scalar | None = None
+    prior: Prior | None = None
 
     @property
     def precision(self) -> Scalar:
@@ -62,13 +64,20 @@ class Term(Node):
         return self.precision * self._form.error(absorb(model)) + self.shrinkage(model)
 
     def shrinkage(self, model: CP) -> Scalar:
-        """The ridge's part of the error."""
+        """The part of the error that the ridge and the prior add."""
+        cost = 0.0 if self.prior is None else self.prior.cost(model, self.precision)
         if self.ridge is None:
-            return 0.0
-        return self._pull * diagonal(gram(absorb(model))).sum(axis=-1)
+            return cost
+        return cost + self._pull * diagonal(gram(absorb(model))).sum(axis=-1)
 
     def quadratic(self, model: CP, axis: int, memo: Memo) -> Quadratic:
         """The term as a function of one axis's factor."""
+        plain = self._without_prior(model, axis, memo)
+        if self.prior is None:
+            return plain
+        return plain.plus(self.prior.quadratic(model, axis, self.precision, memo))
+
+    def _without_prior(self, model: CP, axis: int, memo: Memo) -> Quadratic:
         weights, factors, precision = model.weights, list(model.factors), self.precision
         factors[0] = memo(_weighted, factors[0], weights)
         grams, target = self._form.quadratic(factors, axis, memo)
@@ -105,9 +114,11 @@ class Term(Node):
         """The term as a function of the weights, taken as a matrix of one row."""
         weights, (first, *rest) = model
         ones = namespace(weights).ones_like(weights)
-        return self.quadratic(
-            CP(ones, [_weighted(first, weights), *rest]), 0, memo or Memo()
-        ).in_weights(first)
+        absorbed = CP(ones, [_weighted(first, weights), *rest])
+        grams, target = self._without_prior(absorbed, 0, memo or Memo()).in_weights(first)
+        if self.prior is not None:
+            grams = grams + self.prior.on_weights(model, self.precision, Memo())
+        return Quadratic(grams, target)
 
     def descent(self, model: CP) -> CP:
         """Minus half the gradient in the weights and all factors."""
@@ -116,7 +127,12 @@ class Term(Node):
         if self.ridge is not None:
             pulls = [f * diagonal(gram(factors, k))[..., None, :] for k, f in enumerate(factors)]
             descents = moved(descents, -self._pull, pulls)
-        return _unabsorbed(model, descents)
+        if self.prior is None:
+            return _unabsorbed(model, descents)
+        of_weights, of_factors = self._of_prior(model)
+        pulls = [own.descent(f) for own, f in zip(of_factors, model.factors)]
+        of_prior = CP(-_row_times(model.weights, of_weights), pulls)
+        return moved(_unabsorbed(model, descents), 1, of_prior)
 
     def curvature(self, model: CP) -> Callable[[CP], CP]:
         """The Gauss-Newton operator, on changes to the weights and all factors."""
@@ -131,7 +147,22 @@ class Term(Node):
             images = zip(*(scaled(size, list(operator(moves))) for size, operator in parts))
             return _unabsorbed(model, list(map(add_up, images)))
 
-        return apply
+        if self.prior is None:
+            return apply
+        of_weights, of_factors = self._of_prior(model)
+
+        def with_prior(change: CP) -> CP:
+            bent = [times_gram(f, own.gram) for f, own in zip(change.factors, of_factors)]
+            return moved(apply(change), 1, CP(_row_times(change.weights, of_weights), bent))
+
+        return with_prior
+
+    def _of_prior(self, model: CP) -> tuple[Array, list[Quadratic]]:
+        """Its Gram matrix for the weights, and its quadratic for each factor."""
+        assert self.prior is not None
+        prior, memo, axes = self.prior, Memo(), range(len(self.modes))
+        quadratics = [prior.quadratic(model, axis, self.precision, memo) for axis in axes]
+        return prior.on_weights(model, self.precision, memo), quadratics
 
     @property
     def _form(self) -> Form:
@@ -148,6 +179,10 @@ def _unabsorbed(model: CP, slopes: Sequence[Array]) -> CP:
     first, *rest = slopes
     of_weights = (model.factors[0].conj() * first).sum(axis=-2)
     return CP(of_weights, [_weighted(first, model.weights.conj()), *rest])
+
+
+def _row_times(row: Array, matrix: Array) -> Array:
+    return (row[..., None, :] @ matrix)[..., 0, :]
 
 
 def _weighted(factor: Array, weights: Array) -> Array:

@@ -15,6 +15,9 @@ def find_unseen(objective: Objective) -> Unseen:
     found = {}
     for mode in objective.modes:
         seen = {name: count > 0 for name, count in _counts(objective, mode).items()}
+        for term in map(objective.term, seen):  # A prior settles the rest of a row with any data.
+            if term.prior is not None:
+                seen[term.name] |= term.prior.rows[term.axes(mode.name)[0]][:, 0] > 0
         if not all(rows.all() for rows in seen.values()):
             for name, entries in mode.coupling.unseen(mode.layout, seen).items():
                 shape = len(entries), len(mode.layout.member(name).components)

@@ -60,9 +60,10 @@ class Binder(NamedTuple):
         complete = not any(self.terms[name].form.needs_full_factors for name in layout.names)
         constraints = place(self.requests, coupling, layout, self.dtype)
         repeated = any(len(self.terms[name].axes(layout.mode)) > 1 for name in layout.names)
+        shrunk = self.terms[layout.names[0]].prior is not None
         basis = coupling.basis(layout)
         unable = basis == "none" or (basis == "latent" and repeated)
-        full = self.penalised or not complete or constraints or unable
+        full = self.penalised or shrunk or not complete or constraints or unable
         return Mode(layout, coupling, bool(full), {}, constraints)
 
     def rebind(self, mode: Mode, coupling: Coupling, labelled: bool) -> Mode:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ from jaxcpd.couplings.layout import layouts
 from jaxcpd.couplings.penalty import Penalty
 from jaxcpd.data.align import Labels, align
 from jaxcpd.data.checks import known, listed, positive
-from jaxcpd.data.dataset import Data, as_array
+from jaxcpd.data.dataset import Data, Steps, as_array
 from jaxcpd.data.gather import check_connected, named_sets
 from jaxcpd.data.levels import Levels
 from jaxcpd.data.stored import Values
@@ -31,6 +31,7 @@ from jaxcpd.forms.base import Form, Source
 from jaxcpd.forms.choice import form_of, with_values
 from jaxcpd.forms.projection import Projection
 from jaxcpd.linalg.arrays import Array, Tree, double, narrowed, precise
+from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.node import changed
 from jaxcpd.multistart.executor import LOCAL, Executor
 from jaxcpd.multistart.starts import random_models
@@ -46,7 +47,9 @@ from jaxcpd.problem.binding import (
     parse_couplings,
     parse_rank,
 )
+from jaxcpd.problem.held import check_earlier, with_earlier
 from jaxcpd.problem.noise import sigmas
+from jaxcpd.results.record import Record
 
 
 class Model(NamedTuple):
@@ -56,6 +59,7 @@ class Model(NamedTuple):
     constraints: Any = None
     penalties: Mapping[str, Penalty] | None = None
     tie_weights: bool = False
+    shrink: Any = None
 
 
 @jax.tree_util.register_pytree_node_class
@@ -65,6 +69,9 @@ class Problem:
     The arguments are those of `fit`. All checks and estimates happen here, so build it outside any
     trace; its methods can be traced. It computes in the precision of the data, as far as JAX's
     settings allow. Values, sigmas and coupling matrices are its leaves.
+
+    Priors are learned by `fit`, so `shrink` is here a `Result`, whose priors and estimated sigmas
+    are then held, or `False`. Left out, the loss is plain, and `fit` decides for itself.
 
     A compressed problem's leaves are only its cores and bases. It remembers the full data for `fit`
     to refine against, but not across `jit` or `jax.tree.map`.
@@ -77,6 +84,10 @@ class Problem:
     rough_sigmas: Sequence[str] = ()
     size: int | None = None
     executor: Executor = LOCAL
+    dispersion: float | None = None
+    shrink: Record | Literal[False] | None = None
+    preprocessing: Mapping[str, Steps] = MappingProxyType({})
+    estimated: Sequence[str] = ()
 
     def __init__(
         self,
@@ -87,8 +98,10 @@ class Problem:
         constraints: Any = None,
         penalties: Mapping[str, Penalty] | None = None,
         tie_weights: bool = False,
+        shrink: Any = None,
     ) -> None:
-        self._prepare(data, rank, Model(couplings, constraints, penalties, tie_weights), LOCAL)
+        model = Model(couplings, constraints, penalties, tie_weights, shrink)
+        self._prepare(data, rank, model, LOCAL)
 
     def _prepare(self, data: Any, rank: Any, model: Model, executor: Executor) -> None:
         sets = executor.gather_sets(named_sets(data))
@@ -112,6 +125,10 @@ class Problem:
         }
         sets |= {n: changed(sets[n], sigma=own.typical) for n, own in levels.items() if own}
         forms = executor.gather_forms(held, sets)
+        self.estimated = [name for name, own in sets.items() if own.sigma is None]
+        self.preprocessing = {name: own.steps for name, own in sets.items() if own.steps}
+        if earlier := check_earlier(model.shrink, modes, ranks, executor):
+            sets |= {n: changed(sets[n], sigma=earlier.sigma[n]) for n in self.estimated}
         noise, self.rough_sigmas = sigmas(sets, forms, ranks, executor)
         terms = {
             n: Term(n, d.modes, forms[n], noise[n], float(d.weight), ridge_of(requests, n, d.modes))
@@ -129,7 +146,10 @@ class Problem:
         self.objective = Objective(tuple(terms.values()), bound, penalties, bool(model.tie_weights))
         check_unseen(self.objective, self.labels)
         self.compressed, self.requests, self.couplings = False, tuple(requests), given
-        self.forms, self.executor = forms, executor
+        self.forms, self.executor, self.shrink = forms, executor, model.shrink
+        if earlier:
+            self.objective = with_earlier(self.objective, earlier)
+            self.dispersion = earlier.dispersion
 
     def tree_flatten(self) -> tuple[tuple, tuple]:
         return (in_memory(self.objective), self.requests), (
@@ -168,6 +188,21 @@ class Problem:
     def models(self, params: Tree) -> Models:
         """Each data set's model at full size: unit-norm columns, and weights in its own units."""
         return self.pure(params).models(params)
+
+    @precise
+    def params(self, models: Mapping[str, CP]) -> Tree:
+        """The inverse of `models`, or nearby parameters if the couplings and constraints forbid it.
+
+        A `Result` will do for the models. NaN counts as zero.
+        """
+        objective, dtype = self.pure(), jax.dtypes.canonicalize_dtype(self.dtype)
+        local = {}
+        for term in objective.terms:
+            weights, factors = models[term.name]
+            weights, *factors = (jnp.nan_to_num(jnp.asarray(x, dtype)) for x in (weights, *factors))
+            local[term.name] = CP(weights / term.form.scale, factors)
+        params = objective.encode(objective.lowered(local)) | {"learned": self._learned()}
+        return jax.tree.map(jnp.asarray, params)
 
     @precise
     def compress(self, size: int | None = None, *, around: Models | None = None) -> "Problem":
@@ -233,6 +268,10 @@ class Problem:
         forms = self.forms and {name: form.in_memory() for name, form in self.forms.items()}
         return changed(self, objective=in_memory(self.objective), forms=forms)
 
+    def with_objective(self, whole: Objective) -> "Problem":
+        """With another objective over the same full data."""
+        return changed(self, objective=whole, compressed=False, projections={}, rough_sigmas=())
+
     def whole(self) -> Objective:
         """The objective over the full data."""
         if not self.compressed:
@@ -285,6 +324,7 @@ class Problem:
             objective=changed(self.objective, terms=tuple(terms.values())),
             forms=forms or None,
             rough_sigmas=[name for name in self.rough_sigmas if name not in sigmas],
+            estimated=[name for name in self.estimated if name not in sigmas],
         )
 
     def _with_model(self, given: Mapping[str, Coupling], rank: Any) -> "Problem":
@@ -321,6 +361,8 @@ class Problem:
     def _with_rank(self, rank: Any) -> "Problem":
         """The whole problem with other layouts, to which its couplings must be bound again."""
         whole = self.whole()
+        if whole.terms[0].prior is not None:
+            raise ValueError("Priors are for the rank that they were learned at. Leave out shrink.")
         components, any_listed = parse_rank(
             rank, {term.name: term.form.shape for term in whole.terms}
         )
@@ -345,10 +387,26 @@ def prepare(data: Any, rank: Any, model: Model, executor: Executor) -> Problem:
         return problem
     if not executor.holds_all:
         raise ValueError("A fit across processes takes each one's data sets, not a Problem.")
-    given = {"rank": rank} | model._asdict()
+    given = {"rank": rank} | model._replace(shrink=None)._asdict()
     if extra := [key for key, value in given.items() if value is not None and value is not False]:
         raise ValueError(f"A Problem brings its own model; give {listed(extra)} to Problem(...).")
-    return changed(data, executor=executor)
+    problem = changed(data, executor=executor)
+    if model.shrink is None or model.shrink is data.shrink:
+        return problem
+    if data.objective.terms[0].prior is not None:
+        raise ValueError("This Problem holds its priors already. Leave shrink out of fit.")
+    if model.shrink is False:
+        return changed(problem, shrink=False)
+    whole = problem.whole()
+    modes, ranks = (
+        {t.name: t.modes for t in whole.terms},
+        {t.name: whole.rank(t) for t in whole.terms},
+    )
+    earlier = check_earlier(model.shrink, modes, ranks, executor)
+    assert earlier is not None
+    problem = problem.replace(sigma={name: earlier.sigma[name] for name in problem.estimated})
+    problem = problem.with_objective(with_earlier(problem.whole(), earlier))
+    return changed(problem, shrink=earlier, dispersion=earlier.dispersion)
 
 
 def _implied_constraints(sets: Mapping[str, Data]) -> list[Request]:

@@ -11,8 +11,8 @@ from jaxcpd.constraints.orthogonal import Orthogonal
 from jaxcpd.constraints.smooth import Smooth
 from jaxcpd.data.align import Labels
 from jaxcpd.data.checks import listed
-from jaxcpd.linalg.arrays import Tree
-from jaxcpd.linalg.cp import CP
+from jaxcpd.linalg.arrays import Tree, squared
+from jaxcpd.linalg.cp import CP, normalise
 from jaxcpd.linalg.matching import cosines
 from jaxcpd.objective.gauge import links
 from jaxcpd.objective.mode import Mode
@@ -93,13 +93,14 @@ def on_rotation(objective: Objective) -> list[str]:
 
 
 def on_gaps(objective: Objective, unseen: Unseen, labels: Labels) -> list[str]:
+    thin = "rest on the prior" if objective.terms[0].prior else "are one of many answers"
     notes = [
         f"No observation determines mode {slot[1]!r} at {where(entries, labels.get(slot))}, so its "
         "factor is NaN there."
         for slot, entries in unseen.items()
     ] + [
         f"Mode {slot[1]!r} has fewer observations than components at "
-        f"{where(entries, labels.get(slot))}, so those rows of its factor are one of many answers."
+        f"{where(entries, labels.get(slot))}, so those rows of its factor {thin}."
         for slot, entries in find_thin(objective).items()
     ]
     notes += [
@@ -111,8 +112,10 @@ def on_gaps(objective: Objective, unseen: Unseen, labels: Labels) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-def on_dead(objective: Objective, models: Mapping[str, CP]) -> list[str]:
-    """A constraint can leave a data set nothing to give a component."""
+def on_dead(objective: Objective, models: Mapping[str, CP], dispersion: float | None) -> list[str]:
+    """A constraint can leave a data set nothing to give a component, and so can a prior."""
+    if objective.terms[0].prior and dispersion:
+        return _on_unsupported(objective, models, dispersion)
     dead = {
         term.name: np.flatnonzero(abs(models[term.name].weights) < 1e-30 * term.form.scale).tolist()
         for term in objective.terms
@@ -122,6 +125,26 @@ def on_dead(objective: Objective, models: Mapping[str, CP]) -> list[str]:
         f"Components {own} are zero in {name!r}. Check its sign and constraints, or lower its rank."
         for name, own in dead.items()
         if own
+    ]
+
+
+def _on_unsupported(objective: Objective, models: Mapping[str, CP], dispersion: float) -> list[str]:
+    """One that some data set sees is no cause for a warning."""
+    gone = {}
+    for name, (weights, factors) in models.items():
+        term, sizes = (
+            objective.term(name),
+            normalise(CP(weights, list(map(np.nan_to_num, factors)))),
+        )
+        gone[name] = term.weight * squared(sizes.weights / term.sigma) < dispersion
+    dead: dict[str, list[int]] = {}
+    for link in links(objective, objective.modes):
+        if all(name in gone and gone[name][k] for name, k in link.items()):
+            dead.setdefault(next(iter(link)), []).append(next(iter(link.values())))
+    return [
+        f"Components {sorted(own)} of {name!r} are shrunk to nothing, as no data set supports "
+        "them. Their columns mean nothing, and a lower rank would fit as well."
+        for name, own in dead.items()
     ]
 
 

@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jaxcpd.data.checks import fits_in_memory, known
-from jaxcpd.data.dataset import all_modes
+from jaxcpd.data.dataset import Steps, all_modes
 from jaxcpd.linalg.cp import CP, absorb, expand
+from jaxcpd.results.slopes import Slopes
 from jaxcpd.results.start_table import StartTable
 
 
@@ -20,6 +21,10 @@ class Record:
     latents: dict[str, np.ndarray]
     tied_weights: np.ndarray | None
     fused: dict[str, CP] | None
+    priors: dict[str, dict[str, Any]] | None
+    dispersion: float | None
+    slopes: Slopes
+    preprocessing: dict[str, Steps]
     loss: float
     explained: dict[str, float]
     sigma: dict[str, float]
@@ -66,10 +71,10 @@ class Record:
             )
         return self.latents[mode]
 
-    def reconstruct(self, name: str) -> np.ndarray:
-        """The modelled data set."""
-        known([name], self.models, "reconstruct", "data set")
-        return _dense(self.models[name])
+    @property
+    def shrunk(self) -> bool:
+        """Whether the model is under learned priors."""
+        return self.priors is not None
 
     def fuse(self, modes: Sequence[str] | None = None) -> np.ndarray:
         """The data set that has these modes, in this order, at the latent resolution.
@@ -98,13 +103,13 @@ class Record:
             weights, factors = tied, list(map(self.latent, self.modes[name]))
         else:
             weights, factors = self.models[name]
-        return _dense(CP(weights, [factors[self.modes[name].index(mode)] for mode in modes]))
+        return dense(CP(weights, [factors[self.modes[name].index(mode)] for mode in modes]))
 
 
 R = TypeVar("R", bound=Record)
 
 
-def _dense(model: CP) -> np.ndarray:
+def dense(model: CP) -> np.ndarray:
     size = 8 * np.prod([float(len(factor)) for factor in model.factors])
     fits_in_memory(size, "The dense tensor", "Work with its factors instead.")
     return expand(absorb(model))
@@ -116,13 +121,14 @@ def restricted(record: R, names: Collection[str]) -> R:
     def own(by_name: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in by_name.items() if name in names}
 
-    fields = ("models", "explained", "sigma", "components", "modes", "weight")
+    fields = ("models", "explained", "sigma", "components", "modes", "weight", "preprocessing")
     by_data_set: dict[str, Any] = {field: own(getattr(record, field)) for field in fields}
     columns = {mode: own(every) for mode, every in record.columns.items() if own(every)}
     starts = record.starts
     return dataclasses.replace(
         record,
         **by_data_set,
+        priors=record.priors and own(record.priors),
         columns=columns,
         latents={mode: latent for mode, latent in record.latents.items() if mode in columns},
         couplings={mode: words for mode, words in record.couplings.items() if mode in columns},

@@ -27,6 +27,12 @@ def details(result: Record) -> list[str]:
     settings = result.settings
     if "prepared" in settings:
         lines.append(f"The data was prepared with {settings['prepared']}.")
+    elif result.preprocessing:
+        lines.append(f"Centring or scaling is remembered for {', '.join(result.preprocessing)}.")
+    if result.shrunk:
+        lines.append("Shrunk under priors learned from the data, which the loss includes.")
+    else:
+        lines.append("Not shrunk: this is the optimum of the plain loss.")
     return [*lines, f"{settings['solver']}, {settings['compression']}.", result.starts.verdict()]
 
 

@@ -37,7 +37,8 @@ def padded(objective: Objective) -> tuple[Objective, tuple[Padding, ...]]:
     for group in _groups(objective):
         shape, stored = _common_shapes(group)
         for term in group:
-            terms[term.name] = changed(term, form=term.form.padded(shape, stored))
+            prior = term.prior and term.prior.padded(term.form.shape, shape)
+            terms[term.name] = changed(term, form=term.form.padded(shape, stored), prior=prior)
             for name, rows, longest in zip(term.modes, term.form.shape, shape):
                 if _pads(mode := modes[name], term):
                     keys = _keys(mode, term.name) if rows < longest else ()

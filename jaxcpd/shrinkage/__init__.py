@@ -1,0 +1,1 @@
+"""Priors learned from the data, for rows that it does not determine."""
