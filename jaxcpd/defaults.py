@@ -299,9 +299,13 @@ DOUBT, LEAST_SPREAD = 0.05, 0.25
 """Priors are used once a slice's filled values are expected to err by the first share of what the
 mean slice would: a prior then gains about as much. Slices are taken to differ by at least the
 second share of the noise, so that a constant factor raises no doubt."""
-HOPELESS_STEPS, HOPELESS_DOUBT = 50, 1
-"""A plain fit is given up after so many steps, or twice that and so on, if its leader then fills a
-slice worse than the mean would. Such fits take thousands of steps, only to be shrunk."""
+WORTH_A_PRIOR = 1.5
+"""They are used too if the error is so many times what they would leave, and that share of the
+noise more. Spare components of a clean study do this."""
+HOPELESS_STEPS, HOPELESS_DOUBT = 50, (20, 0.25)
+"""A plain fit is given up after so many steps, or twice that and so on, if its leader's error is a
+multiple of the tolerable: at first the greater, and by 200 steps the lesser. Such fits take
+thousands of steps, only to be shrunk."""
 RIDGE_STEPS = 100
 """Starts under the first priors need only show which is best."""
 THIN_ROW = 0.25

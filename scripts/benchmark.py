@@ -204,6 +204,7 @@ def real(folder: Path) -> Iterator[Case]:
                 data,
                 rank,
                 TEXTBOOK,
+                {"shrink": False},
                 couples=True,
             )
 

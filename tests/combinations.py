@@ -14,7 +14,7 @@ import optax
 import scipy.sparse
 import scipy.special
 import xarray as xr
-from synthetic import dense, unit
+from synthetic import dense, prior_loss, unit
 
 import jaxcpd as cpd
 
@@ -25,6 +25,7 @@ FEATURES = {
     "loss": "squared weighted huber poisson expectile",
     "form": "dense uncompressed stored masked streamed completion sparse complex",
     "solver": "default als newton lbfgs adam",
+    "shrink": "auto shrunk",
 }
 FEATURES = {kind: names.split() for kind, names in FEATURES.items()}
 
@@ -59,9 +60,10 @@ class Case(NamedTuple):
     loss: str = "squared"
     form: str = "dense"
     solver: str = "default"
+    shrink: str = "auto"
 
     def __str__(self):
-        return "-".join(self)
+        return "-".join(self).removesuffix("-auto")
 
 
 def alone(pair):
@@ -243,6 +245,7 @@ def options_of(study, rearranged=False):
         "rank": columns(case) if case.coupling == "listed" else RANK,
         "couplings": {"s": couplings.get(case.coupling, cpd.Exact())},
         "constraints": {"s": constraints.get(case.constraint, [])},
+        "shrink": True if case.shrink == "shrunk" else "auto",
         "solver": solvers.get(case.solver),
         "compression": None if case.form == "uncompressed" else cpd.Joint(),
     }
@@ -271,6 +274,7 @@ def loss_of(study, result):
         total += each.sum() / sigma**2
         if case.constraint == "ridge":
             total += RIDGE * np.sum(abs(result[name].weights / sigma) ** 2)
+        total += prior_loss(result, name, seen) if result.shrunk else 0
     a, b = (unit(result.factor(name, "s")) for name in "ab")
     if case.coupling == "noisy":
         common = unit(result.latent("s"))

@@ -139,3 +139,20 @@ def many_sites(count, snr=10):
         values, sigmas[name] = noisy(rng, truth[name].factors, snr - k / 2)
         data[name] = cpd.Data(values, ("s", f"row{k}", f"column{k}"))
     return data, truth, sigmas
+
+
+def prior_loss(result, name, seen):
+    """One data set's part of the priors' term, by the formula of the manual."""
+    (weights, factors), prior = result[name], result.priors[name]
+    total, plain, blurred = 0, 1, 1
+    for axis, factor in enumerate(factors):
+        rows = ~np.isnan(factor).any(axis=1)
+        lengths = np.sqrt(np.mean(abs(factor[rows]) ** 2, axis=0))
+        scores, weights = factor[rows] / np.where(lengths > 0, lengths, 1), weights * lengths
+        offsets = scores - prior["mean"][axis]
+        total += np.einsum("ir,rs,is", offsets, prior["precision"][axis], offsets.conj())
+        shares = np.moveaxis(seen, axis, 0).reshape(len(factor), -1).sum(axis=1)[rows] / seen.sum()
+        moment = np.einsum("i,ir,is->rs", shares, scores, scores.conj())
+        plain, blurred = plain * moment, blurred * (moment + prior["uncertainty"][axis])
+    size = seen.sum() * prior["curvature"] * result.weight[name] / result.sigma[name] ** 2
+    return (total + size * weights @ (blurred - plain) @ weights.conj()).real

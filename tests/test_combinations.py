@@ -24,6 +24,8 @@ QUICK = [
     c.Case("exact", "free", "huber", "uncompressed", "default"),
     c.Case("linear", "partly", "huber", "masked", "default"),
     c.Case("linear", "smooth", "squared", "dense", "lbfgs"),
+    c.Case("partial", "nonnegative", "huber", "streamed", "default", "shrunk"),
+    c.Case("listed", "ridge", "squared", "complex", "newton", "shrunk"),
 ]
 """Each form and most other features, where there is little to compile."""
 
@@ -54,7 +56,12 @@ def test_a_fit_is_the_optimum_however_the_data_is_arranged(case, request):
     c.check_structure(study, result)
     assert result.loss == pytest.approx(c.loss_of(study, result), rel=1e-8)
     assert result.converged and not result.degenerate
-    assert result.loss <= cpd.fit(data, init=study.truth, **options).loss * (1 + 1e-6)
+    assert result.shrunk or case.shrink == "auto"
+    if result.shrunk:  # Its priors make a loss of which it is the optimum.
+        rival = cpd.fit(data, **options | {"shrink": result})
+        assert rival.loss == pytest.approx(result.loss, rel=1e-6)
+    else:
+        assert result.loss <= cpd.fit(data, init=study.truth, **options).loss * (1 + 1e-6)
 
     other = cpd.fit(c.data_of(study, True), **c.options_of(study, True))
     assert other.converged and list(other.explained) == list(other.sigma) == ["b", "a"]

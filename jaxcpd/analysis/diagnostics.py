@@ -39,35 +39,32 @@ def outlier_limit(data: Data) -> float:
 
 
 def residuals(result: Record, data: Any, mode: str, prepared: bool) -> dict[str, Any]:
-    """A cohort is new if its length or labels say so, or if most of it needs other scores."""
     if (scored := new_mode(result, data)) is not None:
-        return _of_cohort(result, data, cohort(result, data, scored, prepared), mode)
-    sets, sample = as_fitted(result, data, prepared=prepared), sample_mode(result, None)
-    found = residuals_by_index(result, sets, mode, prepared)
-    given = {name: own for name, own in sets.items() if sample in own.modes and own.loss is None}
-    unlabelled = not any(own.labels for own in named_sets(data).values())
-    if (
-        unlabelled
-        and sample in result.scored
-        and len(given) == len(sets)
-        and not is_fitted(result, sets)
-    ):
-        new = cohort(result, sets, sample, prepared=True)
-        before, after = (_by_index(result, sets, sample, own) for own in (None, new))
-        with np.errstate(all="ignore"):
-            ratios = np.concatenate([after[name] / before[name] for name in sets])
-        if np.nanmedian(ratios) < defaults.OTHER_SAMPLES:
-            return _by_index(result, sets, mode, new)
-    return {
-        n: like_input(own, [(mode, result.labels.get((n, mode)))], data) for n, own in found.items()
-    }
+        new = cohort(result, data, scored, prepared)
+        found = _by_index(result, new.sets, mode, new)
+        labels = {n: new.labels if mode == scored else result.labels.get((n, mode)) for n in found}
+        return {n: like_input(own, [(mode, labels[n])], data) for n, own in found.items()}
+    sets = as_fitted(result, data, prepared=prepared)
+    labelled = any(own.labels for own in named_sets(data).values())
+    return _by_index(result, sets, mode, None if labelled else _other_samples(result, sets))
 
 
-def residuals_by_index(
-    result: Record, data: Any, mode: str, prepared: bool = False
-) -> dict[str, np.ndarray]:
+def _other_samples(result: Record, sets: Mapping[str, Data]) -> Cohort | None:
+    """As many samples as were fitted are a new cohort if most of them need other scores."""
+    mode = sample_mode(result, None)
+    plain = all(own.modes.count(mode) == 1 and own.loss is None for own in sets.values())
+    if not plain or mode not in result.scored or is_fitted(result, sets):
+        return None
+    new = cohort(result, sets, mode, prepared=True)
+    before, after = (_by_index(result, sets, mode, own) for own in (None, new))
+    with np.errstate(all="ignore"):
+        ratios = np.concatenate([after[name] / before[name] for name in sets])
+    return new if np.nanmedian(ratios) < defaults.OTHER_SAMPLES else None
+
+
+def residuals_by_index(result: Record, data: Any, mode: str) -> dict[str, np.ndarray]:
     """Of the fitted indices."""
-    return _by_index(result, as_fitted(result, data, prepared=prepared), mode, None)
+    return _by_index(result, as_fitted(result, data), mode, None)
 
 
 def is_fitted(result: Record, sets: Mapping[str, Data]) -> bool:
@@ -80,15 +77,6 @@ def is_fitted(result: Record, sets: Mapping[str, Data]) -> bool:
         if not np.isclose(error, norm * (1 - result.explained[name]), 1e-3, 1e-9 * norm):
             return False
     return True
-
-
-def _of_cohort(result: Record, data: Any, new: Cohort, mode: str) -> dict[str, Any]:
-    return {
-        name: like_input(
-            own, [(mode, new.labels if mode == new.mode else result.labels.get((name, mode)))], data
-        )
-        for name, own in _by_index(result, new.sets, mode, new).items()
-    }
 
 
 def _by_index(

@@ -64,10 +64,14 @@ def scores(result: Record, mode: str, evidence: Sequence[Evidence]) -> Scores:
         return plain
     latent = first_of_each({n: np.nan_to_num(result.factor(n, mode)) for n in columns}, columns)
     latent = latent[np.any([~np.isnan(result.factor(n, mode)).all(axis=1) for n in columns], 0)]
-    parts = (_as_learned if result.shrunk else _from_scores)(result, mode, evidence, latent)
-    mean, precision, adjusted = parts
+    adjusted = [_discounted(result, own) for own in evidence]
+    if result.shrunk:
+        mean, precision, adjusted = _as_learned(result, mode, adjusted, latent)
+    else:
+        mean, covariance = Gaussian.of(latent)
+        precision = dispersion * invert(covariance)
     total = _pooled(result, mode, adjusted).plus(Quadratic(precision, mean @ precision))
-    shrunk = _solved(total, nonnegative, dispersion)
+    shrunk = _solved(total, nonnegative, dispersion, sure=True)
     left = diagonal(shrunk.covariances) / (dispersion * diagonal(invert(precision)))
     lacking = (shares < 1).any(axis=0) | (len(evidence) < len(columns))
     doubtful = (lacking & (left > defaults.DOUBT).any(axis=1)) | np.isnan(plain.rows).any(axis=1)
@@ -108,23 +112,20 @@ def _as_learned(
     return mean * lengths, add_up(parts) / pairs, adjusted
 
 
-def _from_scores(
-    result: Record, mode: str, evidence: Sequence[Evidence], latent: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, list[Evidence]]:
-    """A prior like the fitted scores, and the evidence less what loadings of noise would claim."""
-    assert result.dispersion is not None
-    adjusted = []
-    for one in evidence:
-        name, axis, (grams, target), shares = one
-        factors, whole = result[name].factors, complete_gram(result, name, axis)
-        lengths = [len(whole), *(len(f) for k, f in enumerate(factors) if k != axis)]
-        scatter = gram([np.nan_to_num(factors[axis])]).conj()
-        kept = reliability(whole, scatter, result.dispersion * noise_edge(lengths))
-        added = shares[:, None, None] * (kept @ whole - kept @ whole @ hermitian(kept))
-        own = Quadratic(kept @ grams @ hermitian(kept) + added, target @ hermitian(kept))
-        adjusted.append(one._replace(quadratic=own))
-    mean, covariance = Gaussian.of(latent)
-    return mean, result.dispersion * invert(covariance), adjusted
+def _discounted(result: Record, evidence: Evidence) -> Evidence:
+    """Less what loadings that fit only noise would claim to tell.
+
+    Priors have taken off what such loadings are expected to have, but not what chance adds.
+    """
+    name, axis, (grams, target), shares = evidence
+    factors, whole = result[name].factors, complete_gram(result, name, axis)
+    lengths = [len(whole), *(len(f) for k, f in enumerate(factors) if k != axis)]
+    edge = 4 * len(whole) if result.shrunk else noise_edge(lengths)
+    scatter = gram([np.nan_to_num(factors[axis])]).conj()
+    kept = reliability(whole, scatter, (result.dispersion or 1) * edge, result.shrunk)
+    added = shares[:, None, None] * (kept @ whole - kept @ whole @ hermitian(kept))
+    own = Quadratic(kept @ grams @ hermitian(kept) + added, target @ hermitian(kept))
+    return evidence._replace(quadratic=own)
 
 
 def _pooled(result: Record, mode: str, evidence: Sequence[Evidence]) -> Quadratic:
@@ -135,11 +136,17 @@ def _pooled(result: Record, mode: str, evidence: Sequence[Evidence]) -> Quadrati
     )
 
 
-def _solved(quadratic: Quadratic, nonnegative: bool, dispersion: float) -> Scores:
+def _solved(
+    quadratic: Quadratic, nonnegative: bool, dispersion: float, sure: bool = False
+) -> Scores:
+    """With a prior, every score is `sure` to be determined."""
     sizes = np.sqrt(np.abs(diagonal(quadratic.gram)))
     sizes = np.where(sizes > 0, sizes, 1)
     pairs = sizes[:, :, None] * sizes[:, None, :]
-    grams, targets = quadratic.gram / pairs, quadratic.target / sizes
+    grams, targets = (
+        (quadratic.gram + hermitian(quadratic.gram)) / (2 * pairs),
+        quadratic.target / sizes,
+    )
     inverse = np.linalg.pinv(grams, rcond=1e-12, hermitian=True)
     found = (targets[:, None] @ inverse)[:, 0]
     if nonnegative:
@@ -148,5 +155,5 @@ def _solved(quadratic: Quadratic, nonnegative: bool, dispersion: float) -> Score
         for row in np.flatnonzero((found < 0).any(axis=1)):
             root = np.linalg.cholesky(grams[row] + 1e-12 * np.eye(len(grams[row]))).T
             found[row] = nnls(root, root @ found[row])[0]
-    determined = diagonal(grams @ inverse) > 1 - 1e-3
+    determined = sure | (diagonal(grams @ inverse) > 1 - 1e-3)
     return Scores(np.where(determined, found / sizes, np.nan), dispersion * inverse / pairs)

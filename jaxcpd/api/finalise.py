@@ -55,7 +55,9 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
         fused={name: fusion.model for name, fusion in fused.items()},
         priors=kept(objective, params, solution),
         dispersion=problem.dispersion,
-        slopes=slopes(problem.whole(), problem.objective, solution.models, errors) if tested else {},
+        slopes=slopes(problem.whole(), problem.projections, solution.models, errors)
+        if tested
+        else {},
         preprocessing=dict(problem.preprocessing),
         loss=loss,
         explained={term.name: 1 - errors[term.name] for term in objective.terms},

@@ -71,7 +71,7 @@ class Result(Record):
     def residuals(self, data: Any, mode: str, *, prepared: bool = False) -> dict[str, Any]:
         """By data set, the root mean square residual at each index of a mode, over sigma.
 
-        A new cohort gets its scores from `transform` first, which explains `prepared`.
+        A new cohort gets its scores first, as in `transform`, and keeps any labels.
         """
         return diagnostics.residuals(self, data, mode, prepared)
 
@@ -105,8 +105,8 @@ class Result(Record):
         """Data set `name` for new samples, from their scores as `transform` gives them.
 
         A component that would have misled on the fitted samples is damped towards its mean. The
-        prediction is in the units that were fitted or, with `original`, those before `center` and `scale`.
-        `return_std` adds the standard deviation of a new measurement about each entry.
+        prediction is in the units that were fitted or, with `original`, those before `center` and
+        `scale`. `return_std` adds the standard deviation of a new measurement about each entry.
         """
         return prediction.predict(self, data, name, mode, prepared, original, return_std)
 

@@ -60,18 +60,19 @@ class Shrinking(NamedTuple):
         return self.search.compress(problem)
 
     def multistart(self, problem: Problem) -> Outcome:
-        def hopeless(objective: Objective, params: Tree) -> bool:
+        def hopeless(objective: Objective, params: Tree, steps: int) -> bool:
             loss = full_loss(objective, None, params, problem.executor)
-            return self._needed(problem, objective, params, loss, defaults.HOPELESS_DOUBT)
+            return self._needed(problem, objective, params, loss, steps)
 
         possible = self.forced or any(map(has_gaps, _whole(problem).terms))
         return self.search.multistart(problem, hopeless=hopeless if possible else None)
 
     def refine(self, problem: Problem, every: Outcome) -> Found:
         """A plain fit that was given up is not refined."""
-        if self.forced or every.leader.code == Code.DEGENERATE:
-            loss = full_loss(every.objective, None, every.leader.params, problem.executor)
-            if self._needed(problem, every.objective, every.leader.params, loss):
+        params, _, steps, code = every.leader
+        if self.forced or (code == Code.DEGENERATE and any(map(has_gaps, _whole(problem).terms))):
+            loss = full_loss(every.objective, None, params, problem.executor)
+            if any(self._needed(problem, every.objective, params, loss, k) for k in (None, steps)):
                 return self._shrunk(Found(problem, every, every, loss))
         problem, _, best, loss = found = self.search.refine(problem, every)
         if self._needed(problem, best.objective, best.leader.params, loss):
@@ -84,11 +85,11 @@ class Shrinking(NamedTuple):
         solved: Objective,
         params: Tree,
         loss: FullLoss,
-        limit: float = defaults.DOUBT,
+        steps: int | None = None,
     ) -> bool:
         whole, dispersion = _whole(problem), _dispersion(problem, loss)
         return self.forced or needs_priors(
-            whole, solved, params, dispersion, problem.executor, limit
+            whole, solved, params, dispersion, problem.executor, steps
         )
 
     def _shrunk(self, plain: Found) -> Found:
@@ -108,15 +109,26 @@ class Shrinking(NamedTuple):
         models = on_host(best.objective.local(best.leader.params))
         whole = with_priors(whole, first_priors(whole, models, dispersion))
         best = best._replace(objective=with_priors_of(best.objective, whole))
+        usual = self.search._replace(solver=None)
         for _ in range(defaults.LEARNING_PASSES):
             objective, params, dispersion, settled = _learned(problem, whole, best, dispersion)
             own = with_priors_of(problem.objective, objective)
-            problem, _, best, loss = self.search.finish(
-                changed(problem, objective=own, dispersion=dispersion), params
-            )
+            problem = changed(problem, objective=own, dispersion=dispersion)
+            problem, _, best, loss = usual.finish(problem, params)
             if settled or (not streamed(own) and _is_lossless(problem)):
                 break
+        if self.search.solver is not None:
+            plan = Plan((self.search.solver.for_refinement(),), problem.executor)
+            last = multistart(_near(best), Given([best.leader.params]), plan)
+            best = last._replace(objective=best.objective)
+            full = problem.whole() if problem.forms else None
+            loss = full_loss(best.objective, full, best.leader.params, problem.executor)
         return Found(problem, every._replace(plan=best.plan), best, loss)
+
+
+def _near(best: Outcome) -> Objective:
+    """Its objective, with surrogates about its leader."""
+    return with_surrogates(best.objective, states_at(best.objective, best.leader.params, {}))
 
 
 def _is_lossless(problem: Problem) -> bool:
@@ -132,7 +144,7 @@ def _dispersion(problem: Problem, loss: FullLoss) -> float:
 
 
 def _solver(objective: Objective, steps: int) -> Solver:
-    """The user's solver is for the last solve. It need not gain anything in a few steps."""
+    """The user's solver is only for the last solve, since it may gain nothing in a few steps."""
     return changed(choose(objective, None)[0], max_steps=steps)
 
 
@@ -141,7 +153,7 @@ def _learned(
 ) -> tuple[Objective, Tree, float, bool]:
     """Update the priors and take a few steps, in turn. Also says if they had settled already."""
     executor, every, params = problem.executor, list(every_rows(whole)), best.leader.params
-    objective = with_surrogates(best.objective, states_at(best.objective, params, {}))
+    objective = _near(best)
     plan = Plan((_solver(objective, defaults.LEARNING_STEPS),), executor)
     for done in range(defaults.LEARNING_ROUNDS):
         models = on_host(objective.local(params))

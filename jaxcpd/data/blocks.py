@@ -122,13 +122,3 @@ def _block_shape(values: Values, entries: int) -> list[int]:
     for axis in sorted(range(len(shape)), key=lambda axis: abs(strides[axis])):
         shape[axis] = min(values.shape[axis], shape[axis] * max(1, entries // math.prod(shape)))
     return shape
-
-
-def rows_along(matrix: Array, axis: int, order: int) -> Array:
-    """A matrix as an array with its rows along a given axis, as a pass needs for placing them."""
-    return matrix.reshape(matrix.shape + (1,) * (order - 2)).swapaxes(0, axis)
-
-
-def as_matrix(array: np.ndarray, axis: int) -> np.ndarray:
-    """The inverse of `rows_along`."""
-    return array.swapaxes(0, axis).reshape(array.shape[axis], -1)

@@ -79,8 +79,8 @@ class Entries:
         """The leading left singular vectors of an unfolding, by subspace iteration.
 
         Where entries are missing, each one's own square would swamp the few products with others in
-        its fibre. So the Gram matrix loses its diagonal (Montanari and Sun, 2018), and in fibres
-        that are nearly empty no entry counts for more than the mean size.
+        its fibre. So the Gram matrix loses its diagonal, and in fibres that are nearly empty
+        no entry counts for more than the mean size.
         """
         import scipy.sparse
 

@@ -189,7 +189,7 @@ class Form(Node):
         return math.prod(self.shape) if observed is None else int(observed.sum())
 
     def slope(self, factors: Factors, axis: int) -> Array:
-        """The `descent` in one factor, on the host. Stored data is read in one pass."""
+        """The `descent` in one factor, on the host."""
         return np.asarray(self.quadratic(factors, axis, Memo()).descent(factors[axis]))
 
     def information(self, factors: Factors) -> list[Array]:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxcpd import defaults
-from jaxcpd.data.blocks import as_matrix, reduce_blocks, rows_along
+from jaxcpd.data.blocks import reduce_blocks
 from jaxcpd.data.stored import Index, Values, in_memory
 from jaxcpd.data.threads import worker_threads
 from jaxcpd.forms.base import (
@@ -111,19 +111,15 @@ class Dense(Form):
 
     def squared_error(self, factors: Factors) -> Array:
         """From one pass over the blocks, with no copy of the whole."""
+        factors = [factors[0] * self.scale, *factors[1:]]
 
         def kernel(block: Array, index: Index) -> list[Array]:
-            residual = self._residual(block, index, factors)[0]
-            return [namespace(block).vdot(residual, residual).real]
+            xp = namespace(block)
+            residual = expand([xp.asarray(factor[rows]) for factor, rows in zip(factors, index)])
+            residual -= block
+            return [xp.vdot(residual, residual).real]
 
         return reduce_blocks(self.values, kernel, [()])[0] / self.scale**2
-
-    def slope(self, factors: Factors, axis: int) -> Array:
-        def kernel(block: Array, index: Index) -> list[Array]:
-            residual, own = self._residual(block, index, factors)
-            return [rows_along(mttkrp(residual, conjugates(own, Memo()), axis), axis, block.ndim)]
-
-        return -as_matrix(reduce_blocks(self.values, kernel, [(axis,)])[0], axis) / self.scale
 
     def project(self, bases: Bases) -> Projection:
         return one_pass(self.values, bases, self.scale)
@@ -149,13 +145,6 @@ class Dense(Form):
             fitted = math.prod(ranks) + sum(r * (length - r) for r, length in zip(ranks, shape))
             error = 1 - gain - squared(project(own.core, bases)).sum()
         return noise_share(float(error), self.entries, self.entries - fitted)
-
-    def _residual(self, block: Array, index: Index, factors: Factors) -> tuple[Array, Factors]:
-        """The model less a block, in the data's units, and the block's rows of the factors."""
-        own = [namespace(block).asarray(factor[rows]) for factor, rows in zip(factors, index)]
-        residual = expand([own[0] * self.scale, *own[1:]])
-        residual -= block
-        return residual, own
 
     def _array(self, factors: Factors) -> Array:
         values = self.values

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxcpd.data.blocks import as_matrix, reduce_blocks, rows_along
+from jaxcpd.data.blocks import reduce_blocks
 from jaxcpd.data.levels import Levels
 from jaxcpd.data.losses import Expansion, Loss
 from jaxcpd.data.stored import Index, Kept, Kernel, Values, in_memory
@@ -55,7 +55,7 @@ class Entrywise(NamedTuple):
             error, descent, weights = self._expansion(block, index, factors)
             own = conjugates(_rows(factors, index, block), memo := Memo())
             bases = [directions[k][rows] if k in axes else None for k, rows in enumerate(index)]
-            descents = [rows_along(mttkrp(descent, own, k, memo), k, block.ndim) for k in axes]
+            descents = [_along(mttkrp(descent, own, k, memo), k, block.ndim) for k in axes]
             sums = margins(weights, block.shape)
             total = _summed(weights, block, axes[0]) if whole else sums[0].sum()
             return [error, project(descent, bases), total, *descents, *(sums[k] for k in axes)]
@@ -63,7 +63,7 @@ class Entrywise(NamedTuple):
         error, core, total, *parts = self._reduce(
             values, kernel, [(), whole, whole, *2 * [(axis,) for axis in axes]]
         )
-        descents = map(as_matrix, parts, axes)
+        descents = map(_matrix, parts, axes)
         return Linearised(
             factors,
             float(error / self.scale**2),
@@ -80,9 +80,9 @@ class Entrywise(NamedTuple):
         def kernel(block: Array, index: Index) -> list[Array]:
             descent, memo = self._expansion(block, index, factors).descent, Memo()
             own = conjugates(_rows(factors, index, block), memo)
-            return [rows_along(mttkrp(descent, own, axis, memo), axis, block.ndim)]
+            return [_along(mttkrp(descent, own, axis, memo), axis, block.ndim)]
 
-        return as_matrix(self._reduce(values, kernel, [(axis,)])[0], axis) / self.scale
+        return _matrix(self._reduce(values, kernel, [(axis,)])[0], axis) / self.scale
 
     def row_grams(self, values: Values, factors: Factors) -> list[np.ndarray]:
         """For each axis, the Gram matrix of each row."""
@@ -92,10 +92,10 @@ class Entrywise(NamedTuple):
             weights, memo = self._expansion(block, index, factors).weights, Memo()
             weights = namespace(block).broadcast_to(weights, block.shape).astype(float)
             paired = list(map(pairs, _rows(factors, index, block)))
-            return [rows_along(mttkrp(weights, paired, k, memo), k, block.ndim) for k in axes]
+            return [_along(mttkrp(weights, paired, k, memo), k, block.ndim) for k in axes]
 
         sums = self._reduce(values, kernel, [(axis,) for axis in axes])
-        return [from_pairs(as_matrix(own, axis)) for axis, own in enumerate(sums)]
+        return [from_pairs(_matrix(own, axis)) for axis, own in enumerate(sums)]
 
     def margins(self, values: Values, factors: Factors, most: float) -> list[np.ndarray]:
         """The squared errors at each index of each axis, none counting for over `most` squared."""
@@ -172,6 +172,16 @@ class Entrywise(NamedTuple):
 
 def _rows(factors: Factors, index: Index, block: Array) -> list[Array]:
     return [namespace(block).asarray(factor[rows]) for factor, rows in zip(factors, index)]
+
+
+def _along(matrix: Array, axis: int, order: int) -> Array:
+    """A matrix as an array with its rows along a given axis, as a pass needs for placing them."""
+    return matrix.reshape(matrix.shape + (1,) * (order - 2)).swapaxes(0, axis)
+
+
+def _matrix(array: np.ndarray, axis: int) -> np.ndarray:
+    """The inverse of `_along`."""
+    return array.swapaxes(0, axis).reshape(array.shape[axis], -1)
 
 
 def _summed(weights: Array, block: Array, axis: int) -> Array:

@@ -32,14 +32,18 @@ class Gaussian(NamedTuple):
         return Gaussian(self.mean, trust * self.covariance + (1 - trust) * variances)
 
 
-def reliability(gram: np.ndarray, scatter: np.ndarray, noise: float) -> np.ndarray:
+def reliability(
+    gram: np.ndarray, scatter: np.ndarray, noise: float, shrunk: bool = False
+) -> np.ndarray:
     """The matrix that takes loadings to their expected true values, by James and Stein's rule.
 
     The loadings have a `gram` matrix, and were regressed on scores with a `scatter` matrix. Noise
-    alone would have given any direction of the scores a squared norm of up to `noise`.
+    alone would have given any direction of the scores a squared norm of up to `noise`. Those that
+    are `shrunk` already are kept whole, or not at all.
     """
     values, vectors = np.linalg.eigh(scatter)
     root = vectors * np.sqrt(np.maximum(values, 1e-12 * values[-1]) + 1e-300)
     strengths, turn = np.linalg.eigh(hermitian(root) @ gram @ root)
     kept, basis = 1 - noise / np.maximum(strengths, noise), root @ turn
+    kept = kept > 0 if shrunk else kept
     return np.linalg.solve(hermitian(basis), kept[:, None] * hermitian(basis))

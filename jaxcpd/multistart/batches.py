@@ -33,7 +33,7 @@ def run_starts(
     placement: Placement,
     executor: Executor,
     horizon: int | None,
-    hopeless: Callable[[Objective, Tree], bool] | None = None,
+    hopeless: Callable[[Objective, Tree, int], bool] | None = None,
 ) -> Iterator[tuple[dict[int, Start], float]]:
     """Run every start to its end, making each when there is room for it.
 
@@ -69,15 +69,10 @@ def run_starts(
                 params = rows_of(placement.params(rows_of(states, [k])), 0)
                 if max(executor.total(excess(objective, params)).values()) > defaults.DIVERGED:
                     codes[k] = Code.DEGENERATE
-        leader = losses.argmin()
-        if (
-            hopeless
-            and codes[leader] == Code.RUNNING
-            and losses[leader] <= best
-            and steps[leader] >= check
-        ):
-            check = 2 * steps[leader]
-            if hopeless(objective, rows_of(placement.params(rows_of(states, [leader])), 0)):
+        k = losses.argmin()
+        if hopeless and codes[k] == Code.RUNNING and losses[k] <= best and steps[k] >= check:
+            check, params = 2 * steps[k], rows_of(placement.params(rows_of(states, [k])), 0)
+            if hopeless(objective, params, int(steps[k])):
                 codes[codes == Code.RUNNING] = Code.DEGENERATE
         running, ended = codes == Code.RUNNING, {}
         if not running.all():

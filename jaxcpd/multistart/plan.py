@@ -32,7 +32,7 @@ class Plan(NamedTuple):
     prunes: bool = False
     done: tuple[Solver, ...] = ()
     negligible: float = 0.0
-    hopeless: Callable[[Objective, Tree], bool] | None = None
+    hopeless: Callable[[Objective, Tree, int], bool] | None = None
 
     def for_refinement(self) -> "Plan":
         return Plan(tuple(solver.for_refinement() for solver in self.solvers), self.executor)

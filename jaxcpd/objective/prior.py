@@ -1,8 +1,8 @@
 """Gaussian priors on the rows of one data set's factors, as a term of the loss.
 
-This is the part of the variational free energy that depends on the factors' means (Zhao, Zhang and
-Cichocki, "Bayesian CP factorization of incomplete tensors", 2015). In its variance term the mask is
-replaced by the product of its margins, so that the term needs no pass over the data.
+This is the part of the variational free energy of a Bayesian CP model that depends on the factors'
+means. In its variance term the mask is replaced by the product of its margins, so that the term
+needs no pass over the data.
 """
 
 from collections.abc import Sequence

@@ -1,13 +1,18 @@
 """How each data set pulls on a shared factor, which is all that is needed to test predictions."""
 
+from collections.abc import Mapping
 from typing import TypeAlias
 
 import numpy as np
 
+from jaxcpd.forms.dense import Dense
+from jaxcpd.forms.projection import Projection
+from jaxcpd.linalg.arrays import on_host
 from jaxcpd.linalg.cp import CP, absorb
 from jaxcpd.linalg.products import gram
-from jaxcpd.objective.term import Term
+from jaxcpd.linalg.subspaces import lower
 from jaxcpd.objective.objective import Models, Objective
+from jaxcpd.objective.term import Term
 from jaxcpd.shrinkage.rows import observations
 
 Slopes: TypeAlias = dict[str, dict[str, tuple[np.ndarray, np.ndarray]]]
@@ -15,16 +20,23 @@ Slopes: TypeAlias = dict[str, dict[str, tuple[np.ndarray, np.ndarray]]]
 entries that it could have."""
 
 
-def slopes(whole: Objective, cores: Objective, models: Models, errors: dict[str, float]) -> Slopes:
-    """From a pass over each data set, unless the misfit is too slight to pass for a component.
+def slopes(
+    whole: Objective,
+    projections: Mapping[str, Projection],
+    models: Models,
+    errors: dict[str, float],
+) -> Slopes:
+    """Unless the misfit is too slight to pass for a component.
 
-    What compression lost of the `errors` is too scattered for that.
+    What compression lost of the `errors` is too scattered for that. Only data that cannot be
+    projected takes a pass.
     """
     models = {n: CP(w, list(map(np.nan_to_num, factors))) for n, (w, factors) in models.items()}
     found: Slopes = {}
+    lost = {name: projection.lost for name, projection in projections.items()}
     for mode in (m for m in whole.modes if len(m.layout.members) > 1 and m.coupling.shares_rows):
         terms = [t for t in map(whole.term, mode.layout.names) if t.is_quadratic_in(mode.name)]
-        misfits = (errors[t.name] - cores.term(t.name).form.offset() for t in terms)
+        misfits = (errors[t.name] - lost.get(t.name, 0) for t in terms)
         if all(own < _weakest(t, models[t.name], mode.name) for t, own in zip(terms, misfits)):
             continue
         for term in terms:
@@ -32,7 +44,12 @@ def slopes(whole: Objective, cores: Objective, models: Models, errors: dict[str,
             factors = absorb(CP(weights / term.form.scale, factors), axis - 1)
             others = (k for k in range(len(factors)) if k != axis)
             size = np.prod([np.count_nonzero(observations(term, k)) for k in others], dtype=float)
-            own = term.precision * term.form.slope(factors, axis), observations(term, axis) / size
+            form = term.form
+            if (projection := projections.get(term.name)) is not None:
+                form = Dense(np.float64(1), np.asarray(projection.sides[axis]))
+                bases = (None if k == axis else b for k, b in enumerate(projection.bases))
+                factors = list(map(lower, on_host(list(bases)), factors))
+            own = term.precision * form.slope(factors, axis), observations(term, axis) / size
             found.setdefault(mode.name, {})[term.name] = own
     return found
 
@@ -42,5 +59,7 @@ def _weakest(term: Term, model: CP, mode: str) -> float:
     (axis,), seen = term.axes(mode), observations(term, term.axes(mode)[0]) > 0
     factors = absorb(CP(model.weights / term.form.scale, model.factors), axis - 1)
     scatter = gram([factors[axis][seen] - factors[axis][seen].mean(axis=0)]).conj()
-    density = term.form.entries / np.prod([seen.sum(), *np.delete(term.form.shape, axis)], dtype=float)
+    density = term.form.entries / np.prod(
+        [seen.sum(), *np.delete(term.form.shape, axis)], dtype=float
+    )
     return density * np.linalg.eigvals(scatter @ gram(factors, axis)).real.min()

@@ -31,7 +31,7 @@ def details(result: Record) -> list[str]:
         lines.append(f"Centring or scaling is remembered for {', '.join(result.preprocessing)}.")
     if result.shrunk:
         lines.append("Shrunk under priors learned from the data, which the loss includes.")
-    else:
+    elif "shrink" in settings:
         lines.append("Not shrunk: this is the optimum of the plain loss.")
     return [*lines, f"{settings['solver']}, {settings['compression']}.", result.starts.verdict()]
 

@@ -1,6 +1,7 @@
 """Whether the data determine every row well enough to fill its gaps by least squares."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,13 +9,14 @@ from jaxcpd import defaults
 from jaxcpd.couplings.columns import spread_gram
 from jaxcpd.forms.base import noise_edge
 from jaxcpd.linalg.arrays import Tree, hermitian, on_host
-from jaxcpd.linalg.cp import absorb
+from jaxcpd.linalg.cp import CP, absorb
 from jaxcpd.linalg.gaussian import Gaussian, reliability
 from jaxcpd.linalg.products import gram
 from jaxcpd.linalg.solves import invert
 from jaxcpd.multistart.executor import Executor
 from jaxcpd.objective.degeneracy import excess
 from jaxcpd.objective.objective import Models, Objective
+from jaxcpd.objective.term import Term
 from jaxcpd.shrinkage.rows import Rows, Slot, every_rows, has_gaps, observations, standardised
 
 
@@ -24,21 +26,26 @@ def needs_priors(
     params: Tree,
     dispersion: float,
     executor: Executor,
-    limit: float = defaults.DOUBT,
+    steps: int | None,
 ) -> bool:
-    """At `params` of an objective that stands for the `whole` one."""
-    gappy = [term.name for term in whole.terms if has_gaps(term)]
-    if not gappy:
+    """At `params` of an objective that stands for the `whole` one.
+
+    A fit that is unfinished after some `steps` may yet recover, so at first only a far greater
+    doubt counts. The longer it crawls, the surer it is that something is undetermined.
+    """
+    if not (gappy := [term.name for term in whole.terms if has_gaps(term)]):
         return False
     sizes = executor.total(excess(solved, params))
-    if limit <= defaults.DOUBT and any(sizes[name] > defaults.DEGENERATE for name in gappy):
+    if steps is None and any(sizes[name] > defaults.DEGENERATE for name in gappy):
         return True
     doubt = worst_doubt(whole, on_host(solved.lifted(params)), dispersion, executor)
+    most, least = defaults.HOPELESS_DOUBT
+    limit = 1 if steps is None else max(most * (defaults.HOPELESS_STEPS / steps) ** 3, least)
     return bool(executor.total(float(doubt > limit)))
 
 
 def worst_doubt(whole: Objective, models: Models, dispersion: float, executor: Executor) -> float:
-    """The most squared error to expect of a slice's filled values, over that of the mean slice."""
+    """The most squared error to expect of a slice's filled values, over what is tolerable."""
     models, grams = standardised(every_rows(whole), models), {}
     for term in whole.terms:
         own = term.form.at_noise(term.sigma).information(absorb(models[term.name]))
@@ -47,51 +54,72 @@ def worst_doubt(whole: Objective, models: Models, dispersion: float, executor: E
             grams[term.name, axis] = term.precision * np.outer(weights, weights.conj()) * of_rows
     doubts = [0.0]
     for rows in every_rows(whole):
-        # A penalty that ties a row to its neighbours settles it too.
-        smoothed = any(placed.constraint.smooth for placed in rows.mode.constraints.placed)
-        fixed = any(constraint.dictates for constraint in rows.mode.constraints.on(rows.names[0]))
-        if not (smoothed or fixed) and any(has_gaps(whole.term(name)) for name in rows.names):
-            doubts.append(_doubt(whole, rows, models, grams, dispersion, executor))
+        constraints = rows.mode.constraints.on(rows.names[0])
+        settled = any(constraint.dictates or constraint.smooth for constraint in constraints)
+        gappy = [slot for slot in rows.columns if has_gaps(whole.term(slot[0]))]
+        if gappy and not settled:
+            own_errors = _errors(whole, rows, models, grams, dispersion, executor)
+            doubts += [
+                _doubt(whole.term(name), axis, models[name], rows, own_errors, dispersion)
+                for name, axis in gappy
+                if executor.holds(name)
+            ]
     return max(doubts)
 
 
-def _doubt(
+class _Errors(NamedTuple):
+    """Covariances of a row's error, for four ways to find it.
+
+    Under the prior there are two: with the loadings `trusted`, and with those that could be noise
+    `discounted`.
+    """
+
+    mean: np.ndarray
+    least_squares: np.ndarray
+    trusted: np.ndarray
+    discounted: np.ndarray
+
+
+def _errors(
     whole: Objective,
     rows: Rows,
     models: Models,
     grams: dict[Slot, np.ndarray],
     dispersion: float,
     executor: Executor,
-) -> float:
-    """Least squares errs by the inverse Gram matrix, and no less than a prior would leave."""
-    scores, reliable = rows.scores(models), {}
-    spread = Gaussian.of(scores).covariance
+) -> _Errors:
+    spread, known = Gaussian.of(rows.scores(models)).covariance, rows.pooled(grams, executor)
+    precision, reliable = dispersion * invert(spread), {}
+    plain, trusted = dispersion * invert(known), dispersion * invert(known + precision)
+    if len(rows.columns) == 1:
+        return _Errors(spread, plain, trusted, trusted)
     for name, axis in rows.columns:
         term, own = whole.term(name), grams[name, axis]
         factor = models[name].factors[axis][observations(term, axis) > 0]
         mean = own.sum(axis=0) / len(factor) if own.ndim == 3 else own
         noise = dispersion * noise_edge(np.delete(term.form.shape, axis).tolist())
-        kept = reliability(
-            mean, hermitian(factor) @ factor, noise * (len(rows.columns) > 1) + 1e-300
-        )
+        kept = reliability(mean, hermitian(factor) @ factor, noise)
         reliable[name, axis] = kept @ own @ hermitian(kept)
-    plain = dispersion * invert(rows.pooled(grams, executor))
-    least = invert(invert(spread) + rows.pooled(reliable, executor) / dispersion)
-    doubts = [0.0]
-    for (name, axis), columns in rows.columns.items():
-        term = whole.term(name)
-        if executor.holds(name) and has_gaps(term):
-            size = math.prod(term.form.shape) / term.form.shape[axis]
-            loadings = gram(absorb(models[name], axis - 1), axis) * term.form.entries / size
-            loadings = spread_gram(loadings, columns, rows.width)
-            with np.errstate(over="ignore", invalid="ignore"):
-                errors = np.maximum(*(_trace(error, loadings) for error in (plain, least)))
-            of_noise = defaults.LEAST_SPREAD * dispersion * term.form.entries / term.precision
-            of_mean = np.minimum(_trace(spread, loadings), 1) + of_noise
-            missing = 1 - observations(term, axis)[rows.seen] / size
-            doubts.append(np.nan_to_num(errors * missing / of_mean, nan=0).max())
-    return max(doubts)
+    discounted = dispersion * invert(rows.pooled(reliable, executor) + precision)
+    return _Errors(spread, plain, trusted, discounted)
 
 
-def _trace(covariances: np.ndarray, gram: np.ndarray) -> np.ndarray:
-    return np.abs((covariances * gram.T).sum(axis=(-2, -1)))
+def _doubt(
+    term: Term, axis: int, model: CP, rows: Rows, errors: _Errors, dispersion: float
+) -> float:
+    """Errors are in units of the data's mean square.
+
+    One is intolerable if it is a fair share of the mean's, or well above what a prior would leave.
+    """
+    size = math.prod(term.form.shape) / term.form.shape[axis]
+    loadings = gram(absorb(model, axis - 1), axis) * term.form.entries / size
+    loadings = spread_gram(loadings, rows.columns[term.name, axis], rows.width)
+    noise = defaults.LEAST_SPREAD * dispersion * term.form.entries / term.precision
+    missing = 1 - observations(term, axis)[rows.seen] / size
+    with np.errstate(over="ignore", invalid="ignore"):
+        of_mean, plain, trusted, discounted = (abs((e * loadings.T).sum((-2, -1))) for e in errors)
+        tolerable = np.minimum(
+            defaults.DOUBT * (np.minimum(of_mean, 1) + noise),
+            defaults.WORTH_A_PRIOR * trusted * missing + noise,
+        )
+        return np.nan_to_num(np.maximum(plain, discounted) * missing / tolerable).max()

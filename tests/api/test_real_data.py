@@ -49,7 +49,7 @@ def test_amino_acids_whole_and_non_negative(claus):
 
 @pytest.mark.filterwarnings("ignore::jaxcpd.FitWarning")
 def test_neither_serology_block_is_sacrificed_when_sigma_is_estimated(serology):
-    result = cpd.fit(serology, 6, starts=1, solver=cpd.ALS(tol=1e-6))
+    result = cpd.fit(serology, 6, starts=1, solver=cpd.ALS(tol=1e-6), shrink=False)
     assert result.explained["luminex"] > 0.55 and result.explained["glycans"] > 0.35
 
 
@@ -69,9 +69,18 @@ def test_serology_and_the_remedy_for_its_degeneracy(serology):
     data = {name: cpd.Data(values, sigma=1) for name, values in serology.items()}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cpd.FitWarning)
-        result = cpd.fit(data, 6)
+        result = cpd.fit(data, 6, shrink=False)
     assert np.mean(list(result.explained.values())) >= 0.658
     assert result.converged or "Ridge(0.001)" in str(result)
-    cured = cpd.fit(data, 6, constraints=cpd.Ridge(0.001), init=result)
+    cured = cpd.fit(data, 6, constraints=cpd.Ridge(0.001), init=result, shrink=False)
     assert cured.converged and not cured.degenerate
     assert np.mean(list(cured.explained.values())) > 0.65
+
+
+def test_serology_by_default_is_sound_and_predicts_no_worse_than_the_mean(serology):
+    result = cpd.fit(serology, 6, starts=2)
+    assert result.shrunk and result.converged and not result.degenerate
+    glycans, luminex = serology["glycans"], serology["luminex"]
+    errors = result.predict({"luminex": luminex}, "glycans") - glycans
+    assert (errors**2).sum() < ((glycans - glycans.mean(glycans.dims[0])) ** 2).sum()
+    assert abs(result.reconstruct("luminex")).max() < 3 * abs(luminex).max()

@@ -1,5 +1,6 @@
 """The command does what the library does, guards the user's files, and fails in one line."""
 
+import dataclasses
 import os
 import re
 import runpy
@@ -355,10 +356,21 @@ def test_labels_are_compared_between_files(asked, run):
     assert "another order" in run(f"fit {flags} --constraint id=fixed known.csv", 1)
 
 
-def test_a_model_of_centred_data_does_not_score_raw_data(run, study):
+def test_a_model_of_centred_data_scores_raw_data(run, study):
     assert "prepared with --center i" in run("fit study.nc --rank 3 --center i --out fit.nc")
     result = cpd.load("fit.nc")
-    with pytest.raises(ValueError, match="--center i"):
-        result.transform(study)
+    np.testing.assert_allclose(result.transform(study), result.latent("s"), atol=1e-5)
+    assert "converged" in run("show fit.nc study.nc --report fit.html")
+    with pytest.raises(ValueError, match="--center i"):  # As a file of version 1 is loaded.
+        dataclasses.replace(result, preprocessing={}).transform(study)
     scores = result.transform(cpd.center(study, "i"), prepared=True)
     np.testing.assert_allclose(scores, result.latent("s"), atol=1e-5)
+
+
+def test_shrinkage_is_chosen_forced_or_held(run, study):
+    assert "Not shrunk" in run("fit study.nc --rank 3")
+    assert "Not shrunk" in run("fit study.nc --rank 3 --shrink no")
+    assert "Shrunk under" in run("fit study.nc --rank 3 --shrink yes --out first.nc")
+    run("fit study.nc --rank 3 --shrink first.nc --out second.nc")
+    first, second = cpd.load("first.nc"), cpd.load("second.nc")
+    assert second.shrunk and second.loss == pytest.approx(first.loss, rel=1e-8)
