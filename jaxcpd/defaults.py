@@ -330,6 +330,9 @@ SHRUNK_TOL = 1e-9
 """What still crawls under priors is a mixing of spare components, which changes no value."""
 SHORTEST_COLUMN = 1e-4
 """A column that has shrunk below this share of its uncertainty is saved as if it were so long."""
+CHANCE_LOADING = 18
+"""Loadings of pure noise that are k standard deviations too large keep a squared norm of 2 k^2
+under a prior, however long they are. Those that keep less, for k = 3, score no new sample."""
 WORTH_DAMPING = 0.02
 """A prediction stays the model's own unless damping gains this share of the mean's error."""
 DAMPING_SWEEPS = 30

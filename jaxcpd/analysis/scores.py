@@ -120,7 +120,7 @@ def _discounted(result: Record, evidence: Evidence) -> Evidence:
     name, axis, (grams, target), shares = evidence
     factors, whole = result[name].factors, complete_gram(result, name, axis)
     lengths = [len(whole), *(len(f) for k, f in enumerate(factors) if k != axis)]
-    edge = 4 * len(whole) if result.shrunk else noise_edge(lengths)
+    edge = defaults.CHANCE_LOADING + 2 * len(whole) if result.shrunk else noise_edge(lengths)
     scatter = gram([np.nan_to_num(factors[axis])]).conj()
     kept = reliability(whole, scatter, (result.dispersion or 1) * edge, result.shrunk)
     added = shares[:, None, None] * (kept @ whole - kept @ whole @ hermitian(kept))
@@ -141,7 +141,7 @@ def _solved(
 ) -> Scores:
     """With a prior, every score is `sure` to be determined."""
     sizes = np.sqrt(np.abs(diagonal(quadratic.gram)))
-    sizes = np.where(sizes > 0, sizes, 1)
+    sizes = np.where(sizes > 1e-100 * sizes.max(axis=1, keepdims=True), sizes, np.inf)
     pairs = sizes[:, :, None] * sizes[:, None, :]
     grams, targets = (
         (quadratic.gram + hermitian(quadratic.gram)) / (2 * pairs),
