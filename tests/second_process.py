@@ -30,6 +30,13 @@ def unlike():
     return {"tensor": tensor, "matrix": matrix[:1:-1]}
 
 
+def thin():
+    """Samples that only the tensor has, with two entries each, so that the fit is shrunk."""
+    data = unlike()
+    data["tensor"][:2, 1:] = data["tensor"][:2, :, 2:] = np.nan
+    return data
+
+
 def partly_shared():
     """Two complex tensors of rank 2, with one component in common."""
     rng = np.random.default_rng(0)
@@ -73,6 +80,7 @@ def cases():
             ["tensor"],
             {"rank": {"tensor": 3, "matrix": 2}, "constraints": cpd.NonNegative(), "starts": 3},
         ),
+        "thin": (thin(), ["tensor"], {"rank": {"tensor": 3, "matrix": 2}, "starts": 2}),
         "confined": (confined(), ["scans", "blood"], {"rank": 2, "starts": 2}),
         "complex": (
             partly_shared(),

@@ -16,7 +16,8 @@ from jaxcpd.couplings.base import Coupling
 from jaxcpd.couplings.penalty import Penalty
 from jaxcpd.data.progress import showing
 from jaxcpd.distributed.executor import executor_for
-from jaxcpd.problem.problem import Model, prepare
+from jaxcpd.problem.prepare import prepare
+from jaxcpd.problem.problem import Model
 from jaxcpd.solvers.base import Solver
 
 _JOINT = Joint()

@@ -21,7 +21,7 @@ from jaxcpd.couplings.exact import Exact
 from jaxcpd.couplings.layout import layouts
 from jaxcpd.couplings.penalty import Penalty
 from jaxcpd.data.align import Labels, align
-from jaxcpd.data.checks import known, listed, positive
+from jaxcpd.data.checks import known, positive
 from jaxcpd.data.dataset import Data, Steps, as_array
 from jaxcpd.data.gather import check_connected, named_sets
 from jaxcpd.data.levels import Levels
@@ -377,36 +377,6 @@ class Problem:
             rough_sigmas=(),
             listed=any_listed,
         )
-
-
-def prepare(data: Any, rank: Any, model: Model, executor: Executor) -> Problem:
-    """Checks, labels, forms, noise levels, and couplings bound to their modes."""
-    if not isinstance(data, Problem):
-        problem = object.__new__(Problem)
-        problem._prepare(data, rank, model, executor)
-        return problem
-    if not executor.holds_all:
-        raise ValueError("A fit across processes takes each one's data sets, not a Problem.")
-    given = {"rank": rank} | model._replace(shrink=None)._asdict()
-    if extra := [key for key, value in given.items() if value is not None and value is not False]:
-        raise ValueError(f"A Problem brings its own model; give {listed(extra)} to Problem(...).")
-    problem = changed(data, executor=executor)
-    if model.shrink is None or model.shrink is data.shrink:
-        return problem
-    if data.objective.terms[0].prior is not None:
-        raise ValueError("This Problem holds its priors already. Leave shrink out of fit.")
-    if model.shrink is False:
-        return changed(problem, shrink=False)
-    whole = problem.whole()
-    modes, ranks = (
-        {t.name: t.modes for t in whole.terms},
-        {t.name: whole.rank(t) for t in whole.terms},
-    )
-    earlier = check_earlier(model.shrink, modes, ranks, executor)
-    assert earlier is not None
-    problem = problem.replace(sigma={name: earlier.sigma[name] for name in problem.estimated})
-    problem = problem.with_objective(with_earlier(problem.whole(), earlier))
-    return changed(problem, shrink=earlier, dispersion=earlier.dispersion)
 
 
 def _implied_constraints(sets: Mapping[str, Data]) -> list[Request]:

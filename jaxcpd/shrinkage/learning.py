@@ -29,7 +29,7 @@ def with_ridges(whole: Objective, models: Models, dispersion: float) -> Objectiv
     counts = dict.fromkeys(models, 0.0)
     for rows in every_rows(whole):
         for name in rows.names:
-            counts[name] += rows.seen.sum() / len(rows.names)
+            counts[name] += len(rows.seen) / len(rows.names)
     terms = []
     for term in whole.terms:
         curvature, rank = _curvature(term, models[term.name]), whole.rank(term)

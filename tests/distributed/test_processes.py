@@ -43,7 +43,7 @@ def ends(tmp_path_factory):
     ]
 
 
-@pytest.mark.parametrize("label", second_process.cases())
+@pytest.mark.parametrize("label", [label for label in second_process.cases() if label != "thin"])
 def test_each_gets_its_part_of_the_one_process_answer(ends, label):
     data, first, options = second_process.cases()[label]
     reference = cpd.fit(data, **options)
@@ -59,6 +59,18 @@ def test_each_gets_its_part_of_the_one_process_answer(ends, label):
             assert result.sigma[name] == pytest.approx(reference.sigma[name])
             assert result.explained[name] == pytest.approx(reference.explained[name])
             assert name in repr(result) and f"weights.{name}" in result.to_xarray()
+
+
+@pytest.mark.filterwarnings("ignore:.*rest on the prior")
+def test_priors_are_learned_across_processes(ends):
+    """They are held once they move the model by a tenth of a standard error."""
+    data, _, options = second_process.cases()["thin"]
+    reference = cpd.fit(data, **options)
+    for result, name in zip((end.found["thin"] for end in ends), data):
+        assert result.shrunk and result.converged and list(result.priors) == [name]
+        np.testing.assert_allclose(
+            result.reconstruct(name), reference.reconstruct(name), atol=0.1 * reference.sigma[name]
+        )
 
 
 def test_what_is_sent_is_thin_and_has_no_entry_or_private_factor(ends):

@@ -228,3 +228,17 @@ def test_a_constraint_across_rows_keeps_its_lengths():
     data = ragged(3, "exact")[0]
     smooth = {LETTERS[2 * k]: cpd.Smooth(1.0) for k in range(3)}
     assert not packing.packed(cpd.Problem(data, 2, constraints=smooth).objective).packs
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+def test_priors_are_padded_and_stacked_with_their_data_sets(gaps, x64):
+    lengths = {"s": 15, "a": 9, "b": 10, "c": 11, "d": 12, "e": 12, "f": 12}
+    data = study({"one": "sad", "two": "sbe", "three": "scf"}, lengths, 2)[0]
+    for k, own in enumerate(data.values()):
+        own.values[k, :gaps] = np.nan
+    problem = cpd.Problem(data, 2, shrink=cpd.fit(data, 2, shrink=True))
+    objective, params = problem.pure(), jax.tree.map(np.asarray, problem.init(jax.random.key(0)))
+    stack = packing.packed(objective)
+    swept = jax.jit(stepped)(stack, cpd.ALS(), stack.pack(params))
+    assert len(stack.terms) == 1
+    np.testing.assert_allclose(swept.error, stepped(objective, cpd.ALS(), params).error, 1e-10)

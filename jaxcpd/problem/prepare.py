@@ -1,0 +1,39 @@
+"""The first step of `fit`, for data or for a `Problem` that the user has built."""
+
+from typing import Any
+
+from jaxcpd.data.checks import listed
+from jaxcpd.linalg.node import changed
+from jaxcpd.multistart.executor import Executor
+from jaxcpd.problem.held import check_earlier, with_earlier
+from jaxcpd.problem.problem import Model, Problem
+
+
+def prepare(data: Any, rank: Any, model: Model, executor: Executor) -> Problem:
+    """Checks, labels, forms, noise levels, and couplings bound to their modes."""
+    if not isinstance(data, Problem):
+        problem = object.__new__(Problem)
+        problem._prepare(data, rank, model, executor)
+        return problem
+    if not executor.holds_all:
+        raise ValueError("A fit across processes takes each one's data sets, not a Problem.")
+    given = {"rank": rank} | model._replace(shrink=None)._asdict()
+    if extra := [key for key, value in given.items() if value is not None and value is not False]:
+        raise ValueError(f"A Problem brings its own model; give {listed(extra)} to Problem(...).")
+    problem = changed(data, executor=executor)
+    if model.shrink is None or model.shrink is data.shrink:
+        return problem
+    if data.objective.terms[0].prior is not None:
+        raise ValueError("This Problem holds its priors already. Leave shrink out of fit.")
+    if model.shrink is False:
+        return changed(problem, shrink=False)
+    whole = problem.whole()
+    modes, ranks = (
+        {t.name: t.modes for t in whole.terms},
+        {t.name: whole.rank(t) for t in whole.terms},
+    )
+    earlier = check_earlier(model.shrink, modes, ranks, executor)
+    assert earlier is not None
+    problem = problem.replace(sigma={name: earlier.sigma[name] for name in problem.estimated})
+    problem = problem.with_objective(with_earlier(problem.whole(), earlier))
+    return changed(problem, shrink=earlier, dispersion=earlier.dispersion)
