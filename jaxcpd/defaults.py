@@ -355,7 +355,7 @@ sees under the second share of what it can."""
 # Studies
 
 OTHER_SAMPLES = 0.9
-"""Unlabelled samples are not the fitted ones if scores of their own leave most of them under this
+"""Samples are not the fitted ones if scores of their own leave most of them under this
 share of the residual. For fitted ones it is about 1."""
 HELD_OUT = 0.1
 """The share of entries that a rank study hides: enough to judge by, and little to lose."""

@@ -1,15 +1,18 @@
 """Data in the order in which a result has it."""
 
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
+from jaxcpd.analysis.residuals import profile
 from jaxcpd.data.align import moved, positions
 from jaxcpd.data.checks import known
 from jaxcpd.data.dataset import Data, Steps, unnamed
 from jaxcpd.data.gather import named_sets
 from jaxcpd.data.preprocess import redone, undone
 from jaxcpd.data.stored import in_memory
+from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.node import changed
 from jaxcpd.results.record import Record
 
@@ -19,7 +22,8 @@ def as_fitted(
 ) -> dict[str, Data]:
     """Data sets in the result's order of axes and labels, and centred and scaled as its were.
 
-    Mode `new` keeps its own indices. Values that are `prepared` stay as they are.
+    Mode `new` keeps its own indices. Values that are `prepared` stay as they are, and so do the
+    very ones that were fitted.
     """
     sets = named_sets(data)
     known(sets, result.models, "data", "data set of this result")
@@ -27,16 +31,21 @@ def as_fitted(
     for name, own in sets.items():
         steps = () if prepared else result.preprocessing.get(name, ())
         redo = bool(steps) and not _same(own.steps, steps)
+        bare, shape = not own.steps, tuple(map(len, result[name].factors))
         own = _in_order(result, name, undone(own) if redo else changed(own, steps=()), new)
+        if redo and bare and tuple(own.values.shape) == shape:
+            redo = not is_fitted(result, {name: own})
         axes = [axis for axis, mode in enumerate(own.modes) if mode == new]
         fitted[name] = redone(own, steps, axes) if redo else changed(own, steps=steps)
     return fitted
 
 
-def new_mode(result: Record, data: Any) -> str | None:
-    """The first mode that has other indices than were fitted, as its length or labels show."""
+def new_mode(result: Record, data: Any, among: Collection[str]) -> str | None:
+    """The first of some modes whose length or labels show other indices than were fitted."""
     for name, own in named_sets(data).items():
         for axis, mode in enumerate(_modes(result, name, own) if name in result.models else ()):
+            if mode not in among:
+                continue
             old, labels = result.labels.get((name, mode)), own.labels.get(axis)
             if old is not None and labels is not None:
                 if (positions(labels, old) < 0).any():
@@ -44,6 +53,18 @@ def new_mode(result: Record, data: Any) -> str | None:
             elif own.values.shape[axis] != len(result.factor(name, mode)):
                 return mode
     return None
+
+
+def is_fitted(result: Record, sets: Mapping[str, Data]) -> bool:
+    """Whether the model explains as much of each data set as it did of the fitted one."""
+    for name, own in sets.items():
+        weights, factors = result[name]
+        error, norm = (
+            profile(own.values, CP(w, factors), 0).squares.sum() for w in (weights, 0 * weights)
+        )
+        if not np.isclose(error, norm * (1 - result.explained[name]), 1e-3, 1e-9 * norm):
+            return False
+    return True
 
 
 def _same(first: Steps, second: Steps) -> bool:

@@ -15,6 +15,7 @@ from jaxcpd.linalg.arrays import squared
 from jaxcpd.linalg.products import times_gram
 from jaxcpd.linalg.solves import Quadratic
 from jaxcpd.results.record import Record
+from jaxcpd.results.slopes import linked
 
 
 def damped(
@@ -47,9 +48,19 @@ def damped(
 def _gains(
     result: Record, mode: str, name: str, given: Sequence[str], mean: np.ndarray
 ) -> np.ndarray:
-    """The best slopes from 0 to 1, by coordinate descent; all 1 unless that gains enough."""
+    """The best slopes from 0 to 1, by coordinate descent; all 1 unless that gains enough.
+
+    They are 0 if too few samples link the data sets.
+    """
     tested, gains = result.slopes[mode], np.ones(len(mean))
     rows = (tested[name][1] > 0) & np.any([tested[other][1] > 0 for other in given], axis=0)
+    shares, rank = (
+        {n: own[1] for n, own in tested.items()},
+        min(map(len, result.columns[mode].values())),
+    )
+    groups = linked(shares, result.modes, rank, result.tied_weights is not None)
+    if next(group for group in groups if name in group).isdisjoint(given):
+        return 0 * gains
     if not rows.any():
         return gains
     found = scores(result, mode, [_evidence(result, mode, other, rows) for other in given]).rows

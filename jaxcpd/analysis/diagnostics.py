@@ -7,14 +7,12 @@ import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.analysis import residuals as of_model
-from jaxcpd.analysis.as_fitted import as_fitted, new_mode
+from jaxcpd.analysis.as_fitted import as_fitted, is_fitted, new_mode
 from jaxcpd.analysis.prediction import Cohort, cohort, like_input, sample_mode, with_rows
 from jaxcpd.analysis.residuals import profile
 from jaxcpd.data.checks import known
 from jaxcpd.data.dataset import Data, all_modes
-from jaxcpd.data.gather import named_sets
 from jaxcpd.data.levels import Levels
-from jaxcpd.linalg.cp import CP
 from jaxcpd.results.record import Record
 
 
@@ -39,44 +37,38 @@ def outlier_limit(data: Data) -> float:
 
 
 def residuals(result: Record, data: Any, mode: str, prepared: bool) -> dict[str, Any]:
-    if (scored := new_mode(result, data)) is not None:
-        new = cohort(result, data, scored, prepared)
-        found = _by_index(result, new.sets, mode, new)
-        labels = {n: new.labels if mode == scored else result.labels.get((n, mode)) for n in found}
-        return {n: like_input(own, [(mode, labels[n])], data) for n, own in found.items()}
-    sets = as_fitted(result, data, prepared=prepared)
-    labelled = any(own.labels for own in named_sets(data).values())
-    return _by_index(result, sets, mode, None if labelled else _other_samples(result, sets))
+    if (scored := new_mode(result, data, [sample_mode(result, None), mode])) is not None:
+        new: Cohort | None = cohort(result, data, scored, prepared)
+    else:
+        sets = as_fitted(result, data, prepared=prepared)
+        new = _other_samples(result, data, sets, prepared)
+    if new is None:
+        return _by_index(result, sets, mode, None)
+    found = _by_index(result, new.sets, mode, new)
+    labels = {n: new.labels if mode == new.mode else result.labels.get((n, mode)) for n in found}
+    return {n: like_input(own, [(mode, labels[n])], data) for n, own in found.items()}
 
 
-def _other_samples(result: Record, sets: Mapping[str, Data]) -> Cohort | None:
-    """As many samples as were fitted are a new cohort if most of them need other scores."""
+def _other_samples(
+    result: Record, data: Any, sets: Mapping[str, Data], prepared: bool
+) -> Cohort | None:
+    """Samples that look like the fitted ones are a new cohort if most of them need other scores."""
     mode = sample_mode(result, None)
     plain = all(own.modes.count(mode) == 1 and own.loss is None for own in sets.values())
+    unknown = "prepared" in result.settings and not result.preprocessing
     if not plain or mode not in result.scored or is_fitted(result, sets):
         return None
-    new = cohort(result, sets, mode, prepared=True)
-    before, after = (_by_index(result, sets, mode, own) for own in (None, new))
-    with np.errstate(all="ignore"):
-        ratios = np.concatenate([after[name] / before[name] for name in sets])
-    return new if np.nanmedian(ratios) < defaults.OTHER_SAMPLES else None
+    new = cohort(result, data, mode, prepared or unknown)
+    before, after = (
+        np.nanmedian(np.concatenate(list(_by_index(result, own, mode, scored).values())))
+        for own, scored in ((sets, None), (new.sets, new))
+    )
+    return new if after < defaults.OTHER_SAMPLES * before else None
 
 
 def residuals_by_index(result: Record, data: Any, mode: str) -> dict[str, np.ndarray]:
     """Of the fitted indices."""
     return _by_index(result, as_fitted(result, data), mode, None)
-
-
-def is_fitted(result: Record, sets: Mapping[str, Data]) -> bool:
-    """Whether the model explains as much of each data set as it did of the fitted one."""
-    for name, own in sets.items():
-        weights, factors = result[name]
-        error, norm = (
-            profile(own.values, CP(w, factors), 0).squares.sum() for w in (weights, 0 * weights)
-        )
-        if not np.isclose(error, norm * (1 - result.explained[name]), 1e-3, 1e-9 * norm):
-            return False
-    return True
 
 
 def _by_index(

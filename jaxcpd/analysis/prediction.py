@@ -157,11 +157,13 @@ def _steps(result: Record, new: Cohort, name: str) -> Steps:
 
 def _variance(result: Record, name: str, mode: str, covariances: np.ndarray) -> np.ndarray:
     """That of a new measurement: from the scores' uncertainty and the noise."""
-    if result.modes[name].count(mode) > 1:
-        raise ValueError(f"Data set {name!r} repeats mode {mode!r}, and so has no return_std.")
+    if (noise := result.noise[name]) is None or result.modes[name].count(mode) > 1:
+        raise ValueError(
+            f"return_std needs one noise level for all entries of {name!r}, and mode {mode!r} only "
+            "once. With a sigma for each entry, counts or a loss of your own, there is none."
+        )
     axis = result.modes[name].index(mode)
     pairs = [f.conj()[:, None, :] * f[:, :, None] for f in absorb(result[name], axis - 1)]
     pairs[axis] = covariances.conj()
     of_scores = expand([pair.reshape(len(pair), -1) for pair in pairs]).real
-    noise = (result.dispersion or 1) * result.sigma[name] ** 2 / result.weight[name]
-    return np.maximum(of_scores, 0) + noise
+    return np.maximum(of_scores, 0) + noise**2

@@ -59,7 +59,11 @@ def scores(result: Record, mode: str, evidence: Sequence[Evidence]) -> Scores:
     """
     columns, nonnegative = result.columns[mode], mode in result.nonnegative
     dispersion, shares = result.dispersion or 1.0, np.array([own.shares for own in evidence])
-    plain = _solved(_pooled(result, mode, evidence), nonnegative, dispersion)
+    levels = (
+        (result.noise[e.name] or result.sigma[e.name]) / result.sigma[e.name] for e in evidence
+    )
+    of_given = np.mean([result.weight[e.name] * own**2 for e, own in zip(evidence, levels)])
+    plain = _solved(_pooled(result, mode, evidence), nonnegative, float(of_given))
     if result.dispersion is None:
         return plain
     latent = first_of_each({n: np.nan_to_num(result.factor(n, mode)) for n in columns}, columns)

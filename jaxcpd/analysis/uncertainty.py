@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxcpd.analysis import errors, residuals
-from jaxcpd.analysis.as_fitted import as_fitted
-from jaxcpd.analysis.diagnostics import is_fitted
+from jaxcpd.analysis.as_fitted import as_fitted, is_fitted
 from jaxcpd.data.checks import known, listed
 from jaxcpd.data.dataset import Data
 from jaxcpd.data.gather import gather

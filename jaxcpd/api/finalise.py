@@ -21,6 +21,7 @@ from jaxcpd.results.record import restricted
 from jaxcpd.results.slopes import slopes
 from jaxcpd.results.start_table import StartTable
 from jaxcpd.shrinkage.kept import kept
+from jaxcpd.shrinkage.noise import noise_levels
 from jaxcpd.solvers.driver import Code
 
 
@@ -47,6 +48,7 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
     held = {name: model for name, model in solution.models.items() if executor.holds(name)}
     obstacle = notes.obstacle(objective, params, converged, bool(cancelling), table.unique)
     fused = fusions(objective, params, errors, unseen)
+    whole = problem.whole() if problem.forms else objective
     tested = problem.dispersion is not None and problem.forms and executor.holds_all
     result = Result(
         models={term.name: solution.models[term.name] for term in objective.terms},
@@ -54,10 +56,9 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
         tied_weights=solution.tied,
         fused={name: fusion.model for name, fusion in fused.items()},
         priors=kept(objective, params, solution),
+        noise=noise_levels(whole, objective.local(params), errors, problem.uneven),
         dispersion=problem.dispersion,
-        slopes=slopes(problem.whole(), problem.projections, solution.models, errors)
-        if tested
-        else {},
+        slopes=slopes(whole, problem.projections, solution.models, errors) if tested else {},
         preprocessing=dict(problem.preprocessing),
         loss=loss,
         explained={term.name: 1 - errors[term.name] for term in objective.terms},
@@ -89,6 +90,7 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
             *notes.on_convergence(objective, code, cancelling),
             *notes.on_rotation(objective),
             *notes.on_gaps(objective, unseen, problem.labels),
+            *notes.on_links(whole),
             *notes.on_dead(objective, held, problem.dispersion),
             *notes.on_hidden(fused, objective.lifted(params) if fused else {}, solution.models),
             *notes.on_couplings(objective),

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import numpy as np
 from jax.sharding import Mesh
 
 from jaxcpd.api.finalise import finalise
@@ -78,6 +79,7 @@ def fit(
         mesh: Devices to spread the data sets, or else the starts, over. If they belong to several
             processes, each passes only its own data sets, and gets only their models.
     """
+    shrink = bool(shrink) if isinstance(shrink, np.bool_) else shrink
     model = Model(couplings, constraints, penalties, tie_weights, decided(shrink))
     with (
         executor_for(mesh, solver) as executor,

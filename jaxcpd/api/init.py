@@ -10,7 +10,6 @@ from jaxcpd import defaults
 from jaxcpd.api.result import Result
 from jaxcpd.compression.full_loss import full_loss
 from jaxcpd.compression.surrogates import states_at, with_surrogates
-from jaxcpd.data.align import positions
 from jaxcpd.data.checks import known, listed
 from jaxcpd.linalg.arrays import Tree, double, on_host, unit
 from jaxcpd.linalg.cp import CP
@@ -18,6 +17,7 @@ from jaxcpd.linalg.products import Memo
 from jaxcpd.multistart.algebraic import AlgebraicStarts
 from jaxcpd.multistart.matching import rearranged, squared_sines
 from jaxcpd.objective.objective import Models, Objective
+from jaxcpd.problem.held import relabelled
 from jaxcpd.problem.problem import Problem
 from jaxcpd.results.record import Record
 from jaxcpd.shrinkage.kept import resized
@@ -30,7 +30,7 @@ def given_models(problem: Problem, init: Any) -> Models:
     names = [term.name for term in objective.terms]
     models = {names[0]: init} if isinstance(init, CP) else dict(init)
     if isinstance(init, Result):
-        models = {name: _relabelled(problem, init, name) for name in init}
+        models = {name: relabelled(problem.labels, init, name) for name in init}
     known(models, names, "init", "data set")
     if absent := [name for name in names if name not in models]:
         raise ValueError(f"init has no model for {listed(absent)}. Give one for every data set.")
@@ -51,7 +51,7 @@ def carried_over(problem: Problem, earlier: Record) -> Record:
     would be shrunk to nothing.
     """
     whole = problem.whole()
-    models = resized(whole, {name: _relabelled(problem, earlier, name) for name in earlier})
+    models = resized(whole, {name: relabelled(problem.labels, earlier, name) for name in earlier})
     params = on_host(whole.encode(models))
     near = with_surrogates(whole, states_at(whole, params, {}))
     local, trials = near.local(params), []
@@ -95,18 +95,6 @@ def _leaves(tree: Tree) -> dict[str, Any]:
         jax.tree_util.keystr(path, simple=True, separator="\0"): leaf
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
-
-
-def _relabelled(problem: Problem, result: Record, name: str) -> CP:
-    """A result's model with its rows in the order of the problem's labels; new ones are zero."""
-    weights, factors = result[name].weights, list(result[name].factors)
-    for axis, mode in enumerate(result.modes[name]):
-        old, new = (labels.get((name, mode)) for labels in (result.labels, problem.labels))
-        if old is None or new is None or np.array_equal(old, new):
-            continue
-        if ((rows := positions(new, old)) >= 0).any():
-            factors[axis] = np.pad(factors[axis], ((0, 1), (0, 0)))[rows]
-    return CP(weights, factors)
 
 
 def _checked(name: str, model: Any, lengths: list[int], rank: int, dtype: np.dtype) -> CP:

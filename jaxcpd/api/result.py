@@ -25,6 +25,7 @@ class Result(Record):
         loss: The sum over data sets of weight x squared error / sigma^2, plus penalties and
             priors, on the full data.
         priors: By data set, what was learned of its factors; `None` unless the fit was shrunk.
+        noise: By data set, the noise level that its residual shows; `None` if entries differ.
         dispersion: The variance of the noise in units of the loss, which scales the priors. It is
             about 1 if the sigmas are noise levels, and `None` after `shrink=False`.
         slopes: By shared mode and data set, its pull on the factor and each row's observed share.

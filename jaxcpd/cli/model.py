@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jaxcpd as cpd
@@ -50,6 +51,8 @@ def fit_options(options: Namespace, data: Mapping[str, cpd.Data], inputs: Inputs
         name, *words = options.solver
         solver = built(kind_of(name, SOLVERS, "--solver"), words, name)
     init, shrink = options.init, {"auto": "auto", "yes": True, "no": False}.get(options.shrink)
+    if shrink is None and not Path(options.shrink).expanduser().exists():
+        raise UsageError(f"--shrink takes auto, yes, no or a saved result, not {options.shrink!r}.")
     return {
         "couplings": _couplings(options.coupling, data, inputs),
         "constraints": _constraints(options.constraint, data, inputs),

@@ -66,7 +66,7 @@ def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
     scored = tuple(mode for mode, kind in kinds.items() if kind in ("Exact", "Partial", "Noisy"))
     return (
         record
-        | {"scored": scored, "preprocessing": {}, "slopes": {}}
+        | {"scored": scored, "preprocessing": {}, "slopes": {}, "noise": record["sigma"]}
         | dict.fromkeys(("fused", "priors", "dispersion"))
     )
 

@@ -1,9 +1,14 @@
-"""The priors of an earlier result, held fixed."""
+"""What a problem takes from an earlier result: its priors, held fixed, and its models."""
 
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from jaxcpd.data.align import Labels, positions
 from jaxcpd.data.checks import listed
+from jaxcpd.data.dataset import Steps
+from jaxcpd.linalg.cp import CP
 from jaxcpd.multistart.executor import Executor
 from jaxcpd.objective.objective import Objective
 from jaxcpd.results.record import Record
@@ -11,7 +16,11 @@ from jaxcpd.shrinkage.kept import with_kept
 
 
 def check_earlier(
-    shrink: Any, modes: Mapping[str, tuple[str, ...]], ranks: Mapping[str, int], executor: Executor
+    shrink: Any,
+    modes: Mapping[str, tuple[str, ...]],
+    ranks: Mapping[str, int],
+    steps: Mapping[str, Steps],
+    executor: Executor,
 ) -> Record | None:
     """The result that `shrink` names, if it is one."""
     if shrink is None or shrink is False:
@@ -27,8 +36,29 @@ def check_earlier(
         raise ValueError(f"shrink is a result for {shrink.modes}, and the data is {dict(modes)}.")
     if other := [name for name in ranks if len(shrink[name].weights) != ranks[name]]:
         raise ValueError(f"shrink is a result with another rank for {listed(other)}.")
+    for name in modes:
+        then, now = (
+            [step[:2] for step in own.get(name, ())] for own in (shrink.preprocessing, steps)
+        )
+        if then != now:
+            raise ValueError(
+                f"shrink is a result for {name!r} centred or scaled in another way, so its priors "
+                "and sigmas are in other units. Prepare the data as that was."
+            )
     return shrink
 
 
 def with_earlier(whole: Objective, earlier: Record) -> Objective:
     return whole if earlier.priors is None else with_kept(whole, earlier.priors, earlier.models)
+
+
+def relabelled(labels: Labels, result: Record, name: str) -> CP:
+    """A result's model with its rows in the order of other labels; new ones are zero."""
+    weights, factors = result[name].weights, list(result[name].factors)
+    for axis, mode in enumerate(result.modes[name]):
+        old, new = (own.get((name, mode)) for own in (result.labels, labels))
+        if old is None or new is None or np.array_equal(old, new):
+            continue
+        if ((rows := positions(new, old)) >= 0).any():
+            factors[axis] = np.pad(factors[axis], ((0, 1), (0, 0)))[rows]
+    return CP(weights, factors)

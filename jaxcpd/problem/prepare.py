@@ -32,7 +32,7 @@ def prepare(data: Any, rank: Any, model: Model, executor: Executor) -> Problem:
         {t.name: t.modes for t in whole.terms},
         {t.name: whole.rank(t) for t in whole.terms},
     )
-    earlier = check_earlier(model.shrink, modes, ranks, executor)
+    earlier = check_earlier(model.shrink, modes, ranks, problem.preprocessing, executor)
     assert earlier is not None
     problem = problem.replace(sigma={name: earlier.sigma[name] for name in problem.estimated})
     problem = problem.with_objective(with_earlier(problem.whole(), earlier))

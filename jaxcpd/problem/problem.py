@@ -47,7 +47,7 @@ from jaxcpd.problem.binding import (
     parse_couplings,
     parse_rank,
 )
-from jaxcpd.problem.held import check_earlier, with_earlier
+from jaxcpd.problem.held import check_earlier, relabelled, with_earlier
 from jaxcpd.problem.noise import sigmas
 from jaxcpd.results.record import Record
 
@@ -88,6 +88,7 @@ class Problem:
     shrink: Record | Literal[False] | None = None
     preprocessing: Mapping[str, Steps] = MappingProxyType({})
     estimated: Sequence[str] = ()
+    uneven: Sequence[str] = ()
 
     def __init__(
         self,
@@ -126,8 +127,9 @@ class Problem:
         sets |= {n: changed(sets[n], sigma=own.typical) for n, own in levels.items() if own}
         forms = executor.gather_forms(held, sets)
         self.estimated = [name for name, own in sets.items() if own.sigma is None]
+        self.uneven = [name for name, own in levels.items() if own]
         self.preprocessing = {name: own.steps for name, own in sets.items() if own.steps}
-        if earlier := check_earlier(model.shrink, modes, ranks, executor):
+        if earlier := check_earlier(model.shrink, modes, ranks, self.preprocessing, executor):
             sets |= {n: changed(sets[n], sigma=earlier.sigma[n]) for n in self.estimated}
         noise, self.rough_sigmas = sigmas(sets, forms, ranks, executor)
         terms = {
@@ -190,15 +192,23 @@ class Problem:
         return self.pure(params).models(params)
 
     @precise
-    def params(self, models: Mapping[str, CP]) -> Tree:
+    def params(self, models: Mapping[str, CP] | Record) -> Tree:
         """The inverse of `models`, or nearby parameters if the couplings and constraints forbid it.
 
-        A `Result` will do for the models. NaN counts as zero.
+        A `Result` will do for the models, and its rows follow their labels. NaN counts as zero.
         """
         objective, dtype = self.pure(), jax.dtypes.canonicalize_dtype(self.dtype)
         local = {}
+        if isinstance(models, Record):
+            models = {name: relabelled(self.labels, models, name) for name in models}
         for term in objective.terms:
             weights, factors = models[term.name]
+            shape = [objective.mode(mode).layout.member(term.name).length for mode in term.modes]
+            if list(map(np.shape, factors)) != [(length, objective.rank(term)) for length in shape]:
+                raise ValueError(
+                    f"The model of {term.name!r} must be of shape {tuple(shape)} and rank "
+                    f"{objective.rank(term)}. For other samples, take one from fit(problem)."
+                )
             weights, *factors = (jnp.nan_to_num(jnp.asarray(x, dtype)) for x in (weights, *factors))
             local[term.name] = CP(weights / term.form.scale, factors)
         params = objective.encode(objective.lowered(local)) | {"learned": self._learned()}

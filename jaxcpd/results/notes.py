@@ -20,6 +20,7 @@ from jaxcpd.objective.objective import Objective
 from jaxcpd.objective.term import Term
 from jaxcpd.objective.unseen import Unseen, find_thin, find_undetermined, where
 from jaxcpd.results.fusion import Fusion
+from jaxcpd.results.slopes import groups_of
 from jaxcpd.solvers.driver import Code
 
 REMEDY = "Continue it with init=result, raise the solver's max_steps, or lower the rank."
@@ -110,6 +111,16 @@ def on_gaps(objective: Objective, unseen: Unseen, labels: Labels) -> list[str]:
         if not _is_smoothed(objective.mode(slot[1]))
     ]
     return list(dict.fromkeys(notes))
+
+
+def on_links(whole: Objective) -> list[str]:
+    return [
+        f"Too few indices of mode {mode.name!r} have data in both {listed(sorted(groups[0]))} and "
+        f"{listed(sorted(set().union(*groups[1:])))} to pair their components. Neither can predict "
+        "the other."
+        for mode in whole.modes
+        if mode.coupling.shares_rows and len(groups := groups_of(whole, mode)) > 1
+    ]
 
 
 def on_dead(objective: Objective, models: Mapping[str, CP], dispersion: float | None) -> list[str]:

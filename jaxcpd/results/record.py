@@ -22,6 +22,7 @@ class Record:
     tied_weights: np.ndarray | None
     fused: dict[str, CP] | None
     priors: dict[str, dict[str, Any]] | None
+    noise: dict[str, float | None]
     dispersion: float | None
     slopes: Slopes
     preprocessing: dict[str, Steps]
@@ -121,7 +122,16 @@ def restricted(record: R, names: Collection[str]) -> R:
     def own(by_name: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in by_name.items() if name in names}
 
-    fields = ("models", "explained", "sigma", "components", "modes", "weight", "preprocessing")
+    fields = (
+        "models",
+        "explained",
+        "sigma",
+        "components",
+        "modes",
+        "weight",
+        "preprocessing",
+        "noise",
+    )
     by_data_set: dict[str, Any] = {field: own(getattr(record, field)) for field in fields}
     columns = {mode: own(every) for mode, every in record.columns.items() if own(every)}
     starts = record.starts

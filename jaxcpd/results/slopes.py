@@ -1,6 +1,6 @@
 """How each data set pulls on a shared factor, which is all that is needed to test predictions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ from jaxcpd.linalg.arrays import on_host
 from jaxcpd.linalg.cp import CP, absorb
 from jaxcpd.linalg.products import gram
 from jaxcpd.linalg.subspaces import lower
+from jaxcpd.objective.mode import Mode
 from jaxcpd.objective.objective import Models, Objective
 from jaxcpd.objective.term import Term
 from jaxcpd.shrinkage.rows import observations
@@ -37,7 +38,9 @@ def slopes(
     for mode in (m for m in whole.modes if len(m.layout.members) > 1 and m.coupling.shares_rows):
         terms = [t for t in map(whole.term, mode.layout.names) if t.is_quadratic_in(mode.name)]
         misfits = (errors[t.name] - lost.get(t.name, 0) for t in terms)
-        if all(own < _weakest(t, models[t.name], mode.name) for t, own in zip(terms, misfits)):
+        if len(groups_of(whole, mode)) == 1 and all(
+            own < _weakest(t, models[t.name], mode.name) for t, own in zip(terms, misfits)
+        ):
             continue
         for term in terms:
             (weights, factors), (axis,) = models[term.name], term.axes(mode.name)
@@ -63,3 +66,30 @@ def _weakest(term: Term, model: CP, mode: str) -> float:
         [seen.sum(), *np.delete(term.form.shape, axis)], dtype=float
     )
     return density * np.linalg.eigvals(scatter @ gram(factors, axis)).real.min()
+
+
+def linked(
+    shares: Mapping[str, np.ndarray], modes: Mapping[str, Sequence[str]], rank: int, tied: bool
+) -> list[set[str]]:
+    """The groups of data sets whose components are paired and scaled alike.
+
+    That takes more common rows than components, or one if another mode pairs the components.
+    """
+    groups: list[set[str]] = []
+    for name, own in shares.items():
+
+        def joins(other: str, name: str = name, own: np.ndarray = own) -> bool:
+            paired = len(set(modes[name]) & set(modes[other])) > 1
+            least = min(0 if paired else rank, len(own) - 1)
+            return tied or int(np.count_nonzero(own * shares[other])) > least
+
+        near = [group for group in groups if any(map(joins, group))]
+        groups = [*(group for group in groups if group not in near), {name}.union(*near)]
+    return groups
+
+
+def groups_of(whole: Objective, mode: Mode) -> list[set[str]]:
+    terms = list(map(whole.term, mode.layout.names))
+    counts = {term.name: observations(term, term.axes(mode.name)[0]) for term in terms}
+    rank = min(map(whole.rank, terms))
+    return linked(counts, {term.name: term.modes for term in terms}, rank, whole.tied)

@@ -1,6 +1,6 @@
 """The noise that a model leaves, with its own uncertainty counted in."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -9,7 +9,9 @@ from jaxcpd.linalg.cp import absorb
 from jaxcpd.linalg.node import changed
 from jaxcpd.multistart.executor import Executor
 from jaxcpd.objective.objective import Models, Objective
+from jaxcpd.objective.term import Term
 from jaxcpd.shrinkage.learning import prior_of
+from jaxcpd.shrinkage.rows import observations
 
 
 def plain_dispersion(whole: Objective, misfit: float, executor: Executor) -> float:
@@ -20,7 +22,7 @@ def plain_dispersion(whole: Objective, misfit: float, executor: Executor) -> flo
     if not all(term.form.is_quadratic for term in whole.terms):
         return 1.0
     held = (term for term in whole.terms if executor.holds(term.name))
-    freedom = executor.total(sum(max(t.form.residual_freedom(whole.rank(t)), 0) for t in held))
+    freedom = executor.total(sum(_freedom(whole, term) for term in held))
     mean_square = float(whole.energy) / sum(term.form.entries for term in whole.terms)
     if freedom < defaults.LEAST_FREEDOM:
         return min(1, defaults.UNKNOWN_NOISE**2 * mean_square)
@@ -56,3 +58,33 @@ def with_noise(
     total = sum(own.precision * expected[own.name] for own, _ in plain)
     dispersion = total / sum(entries for _, entries in plain) if len(plain) == len(terms) else 1.0
     return changed(objective, terms=tuple(terms)), float(dispersion)
+
+
+def noise_levels(
+    whole: Objective, models: Models, errors: Mapping[str, float], uneven: Collection[str]
+) -> dict[str, float | None]:
+    """What each data set's residual says of its noise, whatever its sigma and weight.
+
+    It is `None` where entries differ in their noise.
+    """
+    found: dict[str, float | None] = {}
+    for term in whole.terms:
+        form, error = term.form, max(errors[term.name], 0)
+        freedom = _freedom(whole, term)
+        if term.prior is not None:
+            error, freedom = error + term.prior.variance(models[term.name], 1.0), form.entries
+        told = form.is_quadratic and freedom >= defaults.LEAST_FREEDOM
+        level = float(form.scale * (error / freedom) ** 0.5 if told else term.sigma)
+        even = term.name not in uneven and (form.is_quadratic or form.resistant)
+        found[term.name] = level if even else None
+    return found
+
+
+def _freedom(whole: Objective, term: Term) -> float:
+    """The degrees of freedom of its residual. Data sets take equal parts of the rows they share."""
+    rank = whole.rank(term)
+    freedom = term.form.residual_freedom(rank)
+    for mode in (mode for mode in map(whole.mode, term.modes) if mode.coupling.shares_rows):
+        rows = np.minimum(observations(term, term.axes(mode.name)[0]), rank).sum()
+        freedom += (freedom > 0) * rows * (1 - 1 / len(mode.layout.members))
+    return max(freedom, 0)

@@ -121,3 +121,71 @@ def test_original_units_follow_labels_that_the_fit_has_aligned():
     np.testing.assert_allclose(result.reconstruct("b", original=True), old["b"].values, atol=1e-5)
     with pytest.raises(ValueError, match="by its own amounts"):
         result.predict({"a": new["a"]}, "b", original=True)
+
+
+def test_a_constant_variable_is_not_scaled_up_from_rounding():
+    old, new = cohorts()
+    old["b"].values[:, 0], new["b"].values[:, 0] = 0.1, 0.11
+    ready = cpd.scale(cpd.center(old, "s"), "k")
+    found = cpd.fit(ready, 2).predict({"b": new["b"]}, "a", original=True)
+    assert not ready["b"].values[:, 0].any()
+    assert np.std(found - new["a"].values) < 0.2 * np.std(new["a"].values)
+
+
+@pytest.mark.parametrize("common", [0, 2])
+def test_data_sets_with_too_few_common_samples_predict_the_mean(common):
+    old, new = cohorts()
+    old["a"].values[: 30 - common] = old["b"].values[30:] = np.nan
+    result, mean = cpd.fit(old, 3), np.nanmean(old["b"].values, axis=0)
+    assert any("Neither can predict the other" in note for note in result.notes)
+    for found in (result.predict({"a": new["a"]}, "b"), result.reconstruct("b")[30:]):
+        np.testing.assert_allclose(found - mean, 0, atol=0.2)
+
+
+def test_a_chain_of_overlaps_links_its_ends():
+    data = study({"a": "sij", "b": "sk", "c": "sl"}, dict.fromkeys("ijkl", 8) | {"s": 60}, 2, 10)[0]
+    hidden = data["c"].values[:20].copy()
+    data["a"].values[25:] = data["c"].values[:35] = np.nan
+    result = cpd.fit(data, 2)
+    found = result.predict({"a": data["a"].values[:20]}, "c")
+    assert not result.notes and np.std(found - hidden) < 0.5 * np.std(hidden)
+
+
+@pytest.mark.parametrize("shrink", ["auto", False])
+def test_the_deviation_is_of_the_noise_whatever_the_sigmas_and_weights(shrink):
+    old, new = cohorts({"a": 10, "b": 25}, 300)
+    old = cpd.equal_blocks(old)
+    old["a"].weight = 0.01
+    mean, deviation = cpd.fit(old, 3, shrink=shrink).predict({"b": new["b"]}, "a", return_std=True)
+    assert np.std((mean - new["a"].values) / deviation) == pytest.approx(1, abs=0.1)
+    old["a"].sigma = np.arange(1.0, 7)
+    with pytest.raises(ValueError, match="one noise level"):
+        cpd.fit(old, 3, shrink=shrink).predict({"b": new["b"]}, "a", return_std=True)
+
+
+def test_a_cohort_that_looks_like_the_fitted_one_is_still_new():
+    old, new = cohorts(40)
+    new = {name: cpd.Data(own.values[:60], own.modes) for name, own in new.items()}
+    result = cpd.fit(cpd.scale(labelled(old)["a"], "s"), 3)
+    found = result.residuals(labelled(new)["a"], "s")["data"]
+    np.testing.assert_allclose(found[:59], result.residuals(new["a"].values[:59], "s")["data"])
+    with pytest.raises(ValueError, match="'i' of data set 'data' has length 8, but was fitted"):
+        result.residuals(new["a"].values[:, :8], "s")
+
+
+def test_the_fitted_values_themselves_are_not_prepared_twice():
+    ready = PREPARATIONS["across samples"](next(cohorts()))
+    result, bare = cpd.fit(ready, 2), {name: own.values for name, own in ready.items()}
+    assert cpd.core_consistency(result, bare) == cpd.core_consistency(result, ready)
+    np.testing.assert_allclose(result.transform(bare), result.latent("s"), atol=1e-6)
+    with pytest.raises(ValueError, match="centred or scaled in another way"):
+        cpd.fit(next(cohorts()), 2, shrink=result)
+
+
+def test_parameters_from_a_result_follow_its_labels():
+    old = labelled(next(cohorts()))
+    result = cpd.fit(old, 3, shrink=True)
+    problem = cpd.Problem({name: own[::-1] for name, own in old.items()}, 3, shrink=result)
+    assert problem.loss(problem.params(result)) == pytest.approx(result.loss, rel=1e-4)
+    with pytest.raises(ValueError, match=r"must be of shape \(60, 9, 6\) and rank 3"):
+        problem.params(cpd.fit(old, 2).models)

@@ -114,7 +114,7 @@ def test_the_format_has_every_field():
     """If this fails, a field came or went: raise the format version, and keep old files loading."""
     with h5py.File(FIXTURE) as file:
         record = json.loads(file["jaxcpd/record"][...].tobytes())["dict"]
-    added = "fused", "scored", "priors", "dispersion", "slopes", "preprocessing"
+    added = "fused", "scored", "priors", "noise", "dispersion", "slopes", "preprocessing"
     assert {*record, *added} == {field.name for field in dataclasses.fields(cpd.Result)}
     assert set(record["starts"]["dict"]) == {f.name for f in dataclasses.fields(StartTable)}
 
