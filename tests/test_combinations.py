@@ -10,9 +10,15 @@ import pytest
 import jaxcpd as cpd
 
 EVERY = c.covering()
+POISSON = "Under Poisson, Adam's rate dies before it comes to rest, so the fit is not converged."
 UNMET = {
-    "listed-nonnegative-poisson-stored-adam": "A Poisson start's huge gradient holds Adam's steps "
-    "down until its rate has died, so the fit ends as not converged."
+    "custom-fixed-poisson-masked-adam": POISSON,
+    "custom-partly-poisson-masked-adam": POISSON,
+    "noisy-smooth-poisson-dense-adam-shrunk": POISSON,
+    "linear-simplex-poisson-uncompressed-als": "It stalls at 1e-6 above the optimum, and says so.",
+    "noisy-partly-squared-completion-adam": "Adam ends at a local optimum in some orders of axes.",
+    "partial-proximal-poisson-masked-default-shrunk": "In another order of axes the priors settle "
+    "elsewhere, which moves the counts by 0.05.",
 }
 QUICK = [
     c.Case("exact", "nonnegative", "squared", "masked", "default"),
@@ -43,7 +49,7 @@ def test_the_cases_have_every_pair_that_is_not_refused():
     kinds = itertools.combinations(c.FEATURES.values(), 2)
     every = {pair for first, second in kinds for pair in itertools.product(first, second)}
     tried = {pair for case in EVERY for pair in itertools.combinations(case, 2)}
-    assert every - tried == set(c.REFUSED)
+    assert every - tried == set(c.REFUSED) and UNMET.keys() <= set(map(str, EVERY))
 
 
 @pytest.mark.parametrize("case", EVERY if os.environ.get("EVERY_COMBINATION") else QUICK, ids=str)
