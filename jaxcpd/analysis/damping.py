@@ -11,9 +11,9 @@ import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.analysis.scores import Evidence, Scores, complete_gram, scores
-from jaxcpd.linalg.arrays import squared
-from jaxcpd.linalg.products import times_gram
-from jaxcpd.linalg.solves import Quadratic
+from jaxcpd.linalg.arrays import hermitian, squared
+from jaxcpd.linalg.products import gram, times_gram
+from jaxcpd.linalg.solves import Quadratic, diagonal, invert
 from jaxcpd.results.record import Record
 from jaxcpd.results.slopes import linked
 
@@ -68,11 +68,24 @@ def _gains(
     own = _evidence(result, mode, name, rows).quadratic
     about_mean = Quadratic(own.gram, own.descent(mean + 0 * offsets))
     curvature, (pull,) = (part.real for part in about_mean.in_weights(offsets))
-    for k in np.tile(np.flatnonzero(np.diag(curvature) > 0), defaults.DAMPING_SWEEPS):
+    pull = pull - _optimism(result, mode, name, rows, offsets)
+    seen = np.diag(curvature) > defaults.LEAST_VARIANCE**2 * curvature.max()
+    for k in np.tile(np.flatnonzero(seen), defaults.DAMPING_SWEEPS):
         gains[k] = np.clip(gains[k] + (pull[k] - curvature[k] @ gains) / curvature[k, k], 0, 1)
     gain = (1 - gains) @ (curvature @ (1 + gains) - 2 * pull)
     of_mean = -about_mean.change(0 * offsets, np.nan_to_num(result.factor(name, mode)[rows] - mean))
     return gains if gain > defaults.WORTH_DAMPING * of_mean else np.ones(len(mean))
+
+
+def _optimism(
+    result: Record, mode: str, name: str, rows: np.ndarray, offsets: np.ndarray
+) -> np.ndarray:
+    """What each component seems to predict only because its loadings were fitted to these rows."""
+    fitted, sigma = np.nan_to_num(result.factor(name, mode)), result.sigma[name]
+    inverse = invert(gram([fitted[result.slopes[mode][name][1] > 0]]).conj())
+    leverage = diagonal(inverse @ hermitian(fitted[rows]) @ offsets)
+    loadings = sum(map(len, result[name].factors)) - len(fitted)
+    return leverage * loadings * result.weight[name] * ((result.noise[name] or sigma) / sigma) ** 2
 
 
 def _evidence(result: Record, mode: str, name: str, rows: np.ndarray) -> Evidence:
