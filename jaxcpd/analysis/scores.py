@@ -34,7 +34,7 @@ class Evidence(NamedTuple):
         for k in others:
             known = ~np.isnan(factors[k]).any(axis=1)
             mask = mask & np.expand_dims(known, [m for m in range(values.ndim) if m != k])
-            usable *= known.sum()
+            usable *= int(known.sum())
         factors = [np.nan_to_num(factor) for factor in factors]
         target = mttkrp(precision * only(values, mask), [f.conj() for f in factors], axis)
         quadratic = Quadratic(row_grams(precision * mask, factors, axis), target)

@@ -11,7 +11,7 @@ from jaxcpd import defaults
 from jaxcpd.data.checks import fits_in_memory
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.levels import Levels
-from jaxcpd.data.stored import Values
+from jaxcpd.data.stored import Values, in_memory
 from jaxcpd.data.threads import worker_threads
 from jaxcpd.forms.base import Factors, Fit, Form, Source, like_unfolding, noise_share
 from jaxcpd.forms.cross import Cross, cross_fit
@@ -21,7 +21,7 @@ from jaxcpd.forms.margins import Margins
 from jaxcpd.forms.masked import Masked, masked_work
 from jaxcpd.forms.robust import Robust
 from jaxcpd.forms.sparse import SparseTensor
-from jaxcpd.linalg.arrays import Array, Scalar, is_traced, unit
+from jaxcpd.linalg.arrays import Array, Scalar, is_traced, on_host, unit
 from jaxcpd.linalg.node import changed, declares, host
 from jaxcpd.linalg.products import Memo, gram
 from jaxcpd.linalg.solves import Quadratic
@@ -117,7 +117,8 @@ class Streamed(Form):
             remedy = "Leave compression at its default, or fit a part of it."
             fits_in_memory(defaults.MASKED_BYTES * math.prod(self.shape), what, remedy)
             with jax.ensure_compile_time_eval():
-                form = Masked.holding(values, levels)
+                # Rough fits step on the host, where each operation on a device array would be slow.
+                form = Masked.holding(*on_host((in_memory(values), levels)))
             form = form if loss is None else Robust.over(form, loss, self.known.sums.mean)
             self.known.loaded = form
         return form.at_noise(self.sigma)

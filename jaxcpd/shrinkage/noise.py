@@ -72,7 +72,10 @@ def noise_levels(
         form, error = term.form, max(errors[term.name], 0)
         freedom = _freedom(whole, term)
         if term.prior is not None:
-            error, freedom = error + term.prior.variance(models[term.name], 1.0), form.entries
+            error, freedom = (
+                error + float(term.prior.variance(models[term.name], 1.0)),
+                form.entries,
+            )
         told = form.is_quadratic and freedom >= defaults.LEAST_FREEDOM
         level = float(form.scale * (error / freedom) ** 0.5 if told else term.sigma)
         even = term.name not in uneven and (form.is_quadratic or form.resistant)

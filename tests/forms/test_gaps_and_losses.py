@@ -242,3 +242,12 @@ def test_zeros_that_are_structure_do_not_pull_a_robust_sigma_to_zero():
     clean = dense(np.ones(2), factors)
     result = cpd.fit(cpd.Data(rng.normal(clean, 0.01) * (clean > 0), loss=cpd.Huber()), 2)
     assert result.converged and result.sigma["data"] == pytest.approx(0.01, rel=0.1)
+
+
+def test_a_device_array_with_gaps_is_held_on_the_host():
+    values = np.random.default_rng(0).random((8, 7, 6)).astype("f")
+    values[0, 1] = np.nan
+    first, second = (
+        cpd.Problem(own, 2).objective.terms[0] for own in (jnp.asarray(values), values)
+    )
+    assert type(first.form.values) is np.ndarray and first.sigma == second.sigma
