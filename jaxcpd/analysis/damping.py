@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jaxcpd import defaults
-from jaxcpd.analysis.scores import Evidence, Scores, complete_gram, scores
+from jaxcpd.analysis.scores import Evidence, Scores, complete_gram, noise_variance, scores
 from jaxcpd.linalg.arrays import hermitian, squared
 from jaxcpd.linalg.products import gram, times_gram
 from jaxcpd.linalg.solves import Quadratic, diagonal, invert
@@ -81,11 +81,11 @@ def _optimism(
     result: Record, mode: str, name: str, rows: np.ndarray, offsets: np.ndarray
 ) -> np.ndarray:
     """What each component seems to predict only because its loadings were fitted to these rows."""
-    fitted, sigma = np.nan_to_num(result.factor(name, mode)), result.sigma[name]
+    fitted = np.nan_to_num(result.factor(name, mode))
     inverse = invert(gram([fitted[result.slopes[mode][name][1] > 0]]).conj())
     leverage = diagonal(inverse @ hermitian(fitted[rows]) @ offsets)
     loadings = sum(map(len, result[name].factors)) - len(fitted)
-    return leverage * loadings * result.weight[name] * ((result.noise[name] or sigma) / sigma) ** 2
+    return leverage * loadings * noise_variance(result, name)
 
 
 def _evidence(result: Record, mode: str, name: str, rows: np.ndarray) -> Evidence:

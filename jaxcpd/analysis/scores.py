@@ -59,10 +59,7 @@ def scores(result: Record, mode: str, evidence: Sequence[Evidence]) -> Scores:
     """
     columns, nonnegative = result.columns[mode], mode in result.nonnegative
     dispersion, shares = result.dispersion or 1.0, np.array([own.shares for own in evidence])
-    levels = (
-        (result.noise[e.name] or result.sigma[e.name]) / result.sigma[e.name] for e in evidence
-    )
-    of_given = np.mean([result.weight[e.name] * own**2 for e, own in zip(evidence, levels)])
+    of_given = np.mean([noise_variance(result, own.name) for own in evidence])
     plain = _solved(_pooled(result, mode, evidence), nonnegative, float(of_given))
     if result.dispersion is None:
         return plain
@@ -84,6 +81,12 @@ def scores(result: Record, mode: str, evidence: Sequence[Evidence]) -> Scores:
         np.where(chosen[:, None], shrunk.rows, plain.rows),
         np.where(chosen[:, None, None], shrunk.covariances, plain.covariances),
     )
+
+
+def noise_variance(result: Record, name: str) -> float:
+    """That of one data set, in units of the loss."""
+    sigma = result.sigma[name]
+    return result.weight[name] * ((result.noise[name] or sigma) / sigma) ** 2
 
 
 def complete_gram(result: Record, name: str, axis: int) -> np.ndarray:

@@ -48,7 +48,7 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
     held = {name: model for name, model in solution.models.items() if executor.holds(name)}
     obstacle = notes.obstacle(objective, params, converged, bool(cancelling), table.unique)
     fused = fusions(objective, params, errors, unseen)
-    whole = problem.whole() if problem.forms else objective
+    whole = problem.fullest()
     tested = problem.dispersion is not None and problem.forms and executor.holds_all
     result = Result(
         models={term.name: solution.models[term.name] for term in objective.terms},
@@ -92,7 +92,7 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
             *notes.on_gaps(objective, unseen, problem.labels),
             *notes.on_links(whole),
             *notes.on_dead(objective, held, problem.dispersion),
-            *notes.on_hidden(fused, objective.lifted(params) if fused else {}, solution.models),
+            *notes.on_hidden(fused, solution),
             *notes.on_couplings(objective),
         ),
         settings=settings,

@@ -131,7 +131,7 @@ class Search(NamedTuple):
             "compression": _described(every.objective, self.compression),
             "starts": len(every.starts),
             "seed": self.seed,
-            "shrink": found.problem.objective.terms[0].prior is not None,
+            "shrink": found.problem.objective.shrunk,
         }
 
     @property

@@ -10,7 +10,8 @@ from jaxcpd.api.init import carried_over
 from jaxcpd.api.result import Result
 from jaxcpd.api.search import Search
 from jaxcpd.compression.full_loss import FullLoss, full_loss
-from jaxcpd.compression.surrogates import states_at, streamed, with_surrogates
+from jaxcpd.compression.rounds import Cores
+from jaxcpd.compression.surrogates import states_at, with_surrogates
 from jaxcpd.linalg.arrays import Tree, on_host
 from jaxcpd.linalg.node import changed
 from jaxcpd.multistart.plan import Outcome, Plan, choose, multistart
@@ -37,7 +38,7 @@ def decided(shrink: Any) -> Result | Literal[False] | None:
 
 
 def steps_for(search: Search, problem: Problem, shrink: Any) -> "Search | Shrinking":
-    if problem.objective.terms[0].prior is None:
+    if not problem.objective.shrunk:
         return (
             Shrinking(search, shrink is True)
             if shrink is True or problem.shrink is None
@@ -64,13 +65,13 @@ class Shrinking(NamedTuple):
             loss = full_loss(objective, None, params, problem.executor)
             return self._needed(problem, objective, params, loss, steps)
 
-        possible = self.forced or any(map(has_gaps, _whole(problem).terms))
+        possible = self.forced or any(map(has_gaps, problem.fullest().terms))
         return self.search.multistart(problem, hopeless=hopeless if possible else None)
 
     def refine(self, problem: Problem, every: Outcome) -> Found:
         """A plain fit that was given up is not refined."""
         params, _, steps, code = every.leader
-        if self.forced or (code == Code.DEGENERATE and any(map(has_gaps, _whole(problem).terms))):
+        if self.forced or (code == Code.DEGENERATE and any(map(has_gaps, problem.fullest().terms))):
             loss = full_loss(every.objective, None, params, problem.executor)
             if any(self._needed(problem, every.objective, params, loss, k) for k in (None, steps)):
                 return self._shrunk(Found(problem, every, every, loss))
@@ -87,7 +88,7 @@ class Shrinking(NamedTuple):
         loss: FullLoss,
         steps: int | None = None,
     ) -> bool:
-        whole, dispersion = _whole(problem), _dispersion(problem, loss)
+        whole, dispersion = problem.fullest(), _dispersion(problem, loss)
         return self.forced or needs_priors(
             whole, solved, params, dispersion, problem.executor, steps
         )
@@ -95,7 +96,7 @@ class Shrinking(NamedTuple):
     def _shrunk(self, plain: Found) -> Found:
         """All starts run again under one ridge for all components. The best learns its priors."""
         problem, _, best, loss = plain
-        whole, dispersion = _whole(problem), _dispersion(problem, loss)
+        whole, dispersion = problem.fullest(), _dispersion(problem, loss)
         models = on_host(best.objective.lifted(best.leader.params))
         problem = self.search.compress(
             problem.with_objective(with_ridges(whole, models, dispersion))
@@ -115,7 +116,7 @@ class Shrinking(NamedTuple):
             own = with_priors_of(problem.objective, objective)
             problem = changed(problem, objective=own, dispersion=dispersion)
             problem, _, best, loss = usual.finish(problem, params)
-            if settled or (not streamed(own) and _is_lossless(problem)):
+            if settled or Cores(own, problem.projections, whole).lossless:
                 break
         if self.search.solver is not None:
             plan = Plan((self.search.solver.for_refinement(),), problem.executor)
@@ -131,16 +132,8 @@ def _near(best: Outcome) -> Objective:
     return with_surrogates(best.objective, states_at(best.objective, best.leader.params, {}))
 
 
-def _is_lossless(problem: Problem) -> bool:
-    return all(basis is None for own in problem.projections.values() for basis in own.bases)
-
-
-def _whole(problem: Problem) -> Objective:
-    return problem.whole() if problem.forms else problem.objective
-
-
 def _dispersion(problem: Problem, loss: FullLoss) -> float:
-    return plain_dispersion(_whole(problem), loss.loss - loss.costs, problem.executor)
+    return plain_dispersion(problem.fullest(), loss.loss - loss.costs, problem.executor)
 
 
 def _solver(objective: Objective, steps: int) -> Solver:

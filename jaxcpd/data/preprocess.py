@@ -99,9 +99,8 @@ def _each(data: Any, mode: str, kind: str) -> Any:
 def _stepped(data: Data, kind: str, axis: int, amounts: np.ndarray | None) -> Data:
     values, sigma = _floats(data), data.sigma
     if kind == "center":
-        if (
-            amounts is None
-        ):  # A second pass leaves no rounding of a constant for `scale` to blow up.
+        if amounts is None:
+            # A second pass leaves no rounding of a constant for `scale` to blow up.
             amounts = _mean(values, (axis,))
             amounts += _mean(values - amounts, (axis,))
         values = values - amounts

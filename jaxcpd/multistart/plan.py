@@ -113,7 +113,7 @@ def choose(objective: Objective, solver: Any) -> tuple[Solver, ...]:
         steps = int(np.clip(defaults.NEWTON_WORK // objective.work, *defaults.NEWTON_STEPS))
         both: tuple[Solver, Solver]
         both = ALS(max_steps=defaults.ALS_STEPS), GaussNewton(max_steps=steps)
-        if any(term.prior for term in objective.terms):
+        if objective.shrunk:
             both = both[0], ALS(tol=defaults.SHRUNK_TOL)
         plans = [both, (ALS(),), (LBFGS(),), (BlockDescent(),)]
         return next(p for p in plans if not any(s.objection(objective) for s in p))

@@ -54,6 +54,9 @@ class Solution(NamedTuple):
     tied: np.ndarray | None
     orders: dict[str, np.ndarray] | None = None
 
+    def order(self, name: str) -> np.ndarray:
+        return self.orders[name] if self.orders else np.arange(len(self.models[name].weights))
+
 
 def canonical(objective: Objective, params: Tree, listed: bool, total: Total) -> Solution:
     """Sort components and fix signs, as far as users' penalties are indifferent to that.

@@ -58,6 +58,11 @@ class Objective(Node):
         parts: list[Term | Mode] = [*self.terms, *self.modes]
         return not self.penalties and all(part.closed_form for part in parts)
 
+    @property
+    def shrunk(self) -> bool:
+        """Whether its terms have priors. Either all do, or none."""
+        return self.terms[0].prior is not None
+
     def batch(self, params: Tree) -> tuple[int, ...]:
         """The shape of the parameters' batch axes."""
         return next(iter(params["weights"].values())).shape[:-1] if self.closed_form else ()

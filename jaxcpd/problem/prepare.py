@@ -23,7 +23,7 @@ def prepare(data: Any, rank: Any, model: Model, executor: Executor) -> Problem:
     problem = changed(data, executor=executor)
     if model.shrink is None or model.shrink is data.shrink:
         return problem
-    if data.objective.terms[0].prior is not None:
+    if data.objective.shrunk:
         raise ValueError("This Problem holds its priors already. Leave shrink out of fit.")
     if model.shrink is False:
         return changed(problem, shrink=False)

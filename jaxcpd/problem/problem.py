@@ -291,6 +291,10 @@ class Problem:
         modes = tuple(mode.uncompressed() for mode in self.objective.modes)
         return changed(self.objective, terms=terms, modes=modes)
 
+    def fullest(self) -> Objective:
+        """The `whole` objective, or the cores' if a JAX transformation has dropped the data."""
+        return self.whole() if self.forms else self.objective
+
     def _learned(self) -> Tree:
         return narrowed(self.objective.initial(), self.dtype)
 
@@ -371,7 +375,7 @@ class Problem:
     def _with_rank(self, rank: Any) -> "Problem":
         """The whole problem with other layouts, to which its couplings must be bound again."""
         whole = self.whole()
-        if whole.terms[0].prior is not None:
+        if whole.shrunk:
             raise ValueError("Priors are for the rank that they were learned at. Leave out shrink.")
         components, any_listed = parse_rank(
             rank, {term.name: term.form.shape for term in whole.terms}

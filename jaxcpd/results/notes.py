@@ -1,6 +1,5 @@
 """What a user must be told about a fitted model."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 import jax
@@ -13,8 +12,7 @@ from jaxcpd.data.align import Labels
 from jaxcpd.data.checks import listed
 from jaxcpd.linalg.arrays import Tree, squared
 from jaxcpd.linalg.cp import CP, normalise
-from jaxcpd.linalg.matching import cosines
-from jaxcpd.objective.gauge import links
+from jaxcpd.objective.gauge import Solution, links
 from jaxcpd.objective.mode import Mode
 from jaxcpd.objective.objective import Objective
 from jaxcpd.objective.term import Term
@@ -94,7 +92,7 @@ def on_rotation(objective: Objective) -> list[str]:
 
 
 def on_gaps(objective: Objective, unseen: Unseen, labels: Labels) -> list[str]:
-    thin = "rest on the prior" if objective.terms[0].prior else "are one of many answers"
+    thin = "rest on the prior" if objective.shrunk else "are one of many answers"
     notes = [
         f"No observation determines mode {slot[1]!r} at {where(entries, labels.get(slot))}, so its "
         "factor is NaN there."
@@ -125,7 +123,7 @@ def on_links(whole: Objective) -> list[str]:
 
 def on_dead(objective: Objective, models: Mapping[str, CP], dispersion: float | None) -> list[str]:
     """A constraint can leave a data set nothing to give a component, and so can a prior."""
-    if objective.terms[0].prior and dispersion:
+    if objective.shrunk and dispersion:
         return _on_unsupported(objective, models, dispersion)
     dead = {
         term.name: np.flatnonzero(abs(models[term.name].weights) < 1e-30 * term.form.scale).tolist()
@@ -170,16 +168,13 @@ def _is_smoothed(mode: Mode) -> bool:
     return smooth and mode.coupling.basis(mode.layout) == "latent"
 
 
-def on_hidden(
-    fused: Mapping[str, Fusion], fitted: Mapping[str, CP], canonical: Mapping[str, CP]
-) -> list[str]:
-    """The components are numbered as in the `canonical` models."""
+def on_hidden(fused: Mapping[str, Fusion], solution: Solution) -> list[str]:
+    """The components are numbered as in the `solution`."""
     notes = []
     for name, (_, hidden) in fused.items():
-        pairs = zip(fitted[name].factors, canonical[name].factors)
-        likeness = math.prod(cosines(a[:, hidden], np.nan_to_num(b)) for a, b in pairs)
+        places = np.flatnonzero(np.isin(solution.order(name), hidden)).tolist()
         notes += [
-            f"Components {sorted(np.argmax(likeness, axis=1).tolist())} of {name!r} are all but "
+            f"Components {places} of {name!r} are all but "
             "hidden from it by its matrices. Their weights there mean little, so fuse leans on the "
             "other data sets for them. A lower rank would avoid this."
         ] * bool(hidden)

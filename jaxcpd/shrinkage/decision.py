@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcpd import defaults
+from jaxcpd.compression.joint import Slot
 from jaxcpd.couplings.columns import spread_gram
 from jaxcpd.forms.base import noise_edge
 from jaxcpd.linalg.arrays import Tree, hermitian, on_host
@@ -17,7 +18,7 @@ from jaxcpd.multistart.executor import Executor
 from jaxcpd.objective.degeneracy import excess
 from jaxcpd.objective.objective import Models, Objective
 from jaxcpd.objective.term import Term
-from jaxcpd.shrinkage.rows import Rows, Slot, every_rows, has_gaps, observations, standardised
+from jaxcpd.shrinkage.rows import Rows, every_rows, has_gaps, observations, standardised
 
 
 def needs_priors(

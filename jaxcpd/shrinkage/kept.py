@@ -22,13 +22,13 @@ Gram matrix of a row of each axis."""
 
 
 def kept(objective: Objective, params: Tree, solution: Solution) -> Kept | None:
-    if objective.terms[0].prior is None:
+    if not objective.shrunk:
         return None
     local, found = on_host(objective.local(params)), {}
     for name, sizes in lengths(every_rows(objective), local).items():
         term, model, memo = objective.term(name), local[name], Memo()
         prior, axes = prior_of(term), range(len(term.modes))
-        order = np.arange(len(model.weights)) if solution.orders is None else solution.orders[name]
+        order = solution.order(name)
         least = defaults.SHORTEST_COLUMN * diagonal(prior.learned.uncertainty) ** 0.5
         pairs = zip(model.factors, solution.models[name].factors)
         turns = phase(np.array([np.nansum(a[:, order].conj() * b, axis=0) for a, b in pairs]))

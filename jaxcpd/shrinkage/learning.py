@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from jaxcpd import defaults
+from jaxcpd.compression.joint import Slot
 from jaxcpd.couplings.columns import spread_gram
 from jaxcpd.linalg.arrays import add_up, hermitian
 from jaxcpd.linalg.cp import CP, absorb
@@ -17,7 +18,7 @@ from jaxcpd.multistart.executor import Executor
 from jaxcpd.objective.objective import Models, Objective
 from jaxcpd.objective.prior import Learned, Prior
 from jaxcpd.objective.term import Term
-from jaxcpd.shrinkage.rows import Rows, Slot, at_full_size, every_rows, lengths
+from jaxcpd.shrinkage.rows import Rows, at_full_size, every_rows, lengths
 
 
 def with_ridges(whole: Objective, models: Models, dispersion: float) -> Objective:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxcpd.compression.joint import Slot
 from jaxcpd.couplings.columns import count, first_of_each, spread_gram
 from jaxcpd.linalg.arrays import add_up, column_norms
 from jaxcpd.linalg.cp import CP
@@ -16,9 +17,6 @@ from jaxcpd.objective.mode import Mode
 from jaxcpd.objective.objective import Models, Objective
 from jaxcpd.objective.prior import Learned, Prior
 from jaxcpd.objective.term import Term
-
-Slot = tuple[str, int]
-"""A data set and one of its axes."""
 
 
 class Rows(NamedTuple):
