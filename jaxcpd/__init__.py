@@ -31,7 +31,8 @@ from jaxcpd.couplings.penalty import Penalty
 from jaxcpd.couplings.resampling import resampling
 from jaxcpd.couplings.subspace import Subspace
 from jaxcpd.data.dataset import Data
-from jaxcpd.data.losses import Huber, Poisson
+from jaxcpd.data.likelihoods import Bernoulli, NegativeBinomial, Poisson
+from jaxcpd.data.losses import Huber
 from jaxcpd.data.preprocess import center, equal_blocks, scale
 from jaxcpd.io.read import read
 from jaxcpd.linalg.cp import CP
@@ -49,6 +50,7 @@ __all__ = [
     "ALS",
     "CP",
     "LBFGS",
+    "Bernoulli",
     "Consensus",
     "Constraint",
     "Coupling",
@@ -62,6 +64,7 @@ __all__ = [
     "Independent",
     "Joint",
     "Linear",
+    "NegativeBinomial",
     "Noisy",
     "NonNegative",
     "Optax",

@@ -39,6 +39,13 @@ NEARLY_EMPTY = 3
 of 300^3, clipping raised the mean cosine with the true subspaces from 0.5 to 0.9."""
 ZERO_COUNT_WEIGHT = 0.1
 """The least curvature of a count, as a share of a typical one's. With less, steps overshoot."""
+LEAST_MEAN = 1e-6
+"""Below this mean count the logarithm is a parabola, so that no step meets an infinite loss."""
+SURE_ODDS, ODDS_WALL = 30, 0.01
+"""Log odds beyond the first are certainty to 13 digits. Their excess costs the second, squared."""
+WRONG_CLASS_WEIGHT, SURE_CLASS_WEIGHT = 0.25, 1e-6
+"""Where a class is confidently wrong its loss is straight. It gets this share of its slope as
+curvature, so that a step is at most 4 in the log odds. One that is surely right gets the second."""
 
 SMALL_MASKED, MIDDLING_MASKED, FAR_FROM_MODEL = 2**15, 2**18, 0.3
 """Data with gaps or a loss is fitted as it is up to the first size, where that is quicker. It is up
@@ -120,6 +127,12 @@ LEAST_FREEDOM = 8
 """Residual degrees of freedom below which a residual says too little about the noise."""
 FAILED_ESTIMATE = 0.7
 """A fit that leaves under this share of a sigma, so half its variance, has beaten the rough fit."""
+VARIATION = 0.1, 10
+"""The range of a negative binomial's sigma. The first is over the root of the mean count, at which
+it adds 1% to a Poisson's variance."""
+LIFTED_START, DISPERSION_SWEEPS = 0.05, (4, 12)
+"""For a dispersion, a least-squares fit is lifted off zero by this share, and then takes two runs
+of sweeps under the loss, each followed by an estimate."""
 OUTLIER = 3
 """Deviations beyond which an error is an outlier; 0.3% of Gaussian ones are."""
 LARGE_QUANTILE = 0.9
@@ -134,6 +147,36 @@ FITS_OUTLIERS = 0.01
 """A start this share behind in the bounded loss is at another optimum, not merely unfinished."""
 REWEIGHTINGS = 8
 """The most reweighted fits from a trimmed one to Huber's. A clipped peak needs two or three."""
+
+# Weighting
+
+SCORED_ROW = 4, 0.6
+"""A row is compared between data sets if it has so many entries for each score, or this share of
+all. Thinner ones are fitted too wildly by a data set alone."""
+CONTRADICTED = 0.1
+"""A table that has a residual of its own yields to a larger data set only if it adds this share to
+that one's residual. Real data sets always disagree a little: serology's by 0.02."""
+NOISE_MARGIN = 0.3
+"""Noise's strongest direction stays within this share of the usual spread above its expectation."""
+DISAGREEMENT = 0.5, 3
+"""Scores disagree if Q exceeds its expectation by this share, and by so many standard deviations.
+Short of that, a table that overrules the other still has the smaller error."""
+SIGMA_TOL = 1e-6
+"""The bisection's tolerance: fine enough that rounding in other units moves no factor."""
+JUDGES = 2
+"""A table is compared with so many of the clearest data sets, in case one lacks a component."""
+UNTOLD_SHARE = 0.1
+"""An exact table cannot be told from one with this share of the error of its judge's scores."""
+MOST_EVIDENCE = 1e3
+"""A residual variance this far below a disagreement may be a derived column's rounding."""
+WIDE = 4
+"""With so many times the loadings of another, a data set's noise pulls twice as hard."""
+HARMLESS, WORTH_DISCOUNTING = 0.1, 0.8
+"""Its noise may add the first share to the variance of the other's scores. A weight above the
+second is left at 1, since the optimum would hardly move."""
+DROWNED, MEMORISED = 0.2, 0.5
+"""A note is due if coupling costs a data set the first share of itself; or gives it that share,
+and so explains more than the second."""
 
 # Fits of one data set alone
 
@@ -354,6 +397,8 @@ sees under the second share of what it can."""
 
 # Studies
 
+SCORING_STEPS, SCORING_TOL = 200, 1e-8
+"""New scores under a loss are reweighted until they move by this share. About 20 steps do it."""
 OTHER_SAMPLES = 0.9
 """Samples are not the fitted ones if scores of their own leave most of them under this
 share of the residual. For fitted ones it is about 1."""

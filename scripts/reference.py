@@ -18,7 +18,7 @@ SECTIONS = {
     "Fitting": "fit Data Joint FitWarning",
     "Results": "Result CP match_score",
     "Files": "read load",
-    "Preparing data": "center scale equal_blocks Huber Poisson",
+    "Preparing data": "center scale equal_blocks Huber Poisson NegativeBinomial Bernoulli",
     "Couplings": "Exact Noisy Linear resampling Partial Subspace Independent Custom Penalty",
     "Constraints": "NonNegative Unimodal Simplex Orthogonal Fixed Proximal Sparse Smooth Ridge",
     "Solvers": "ALS Consensus GaussNewton LBFGS Optax",

@@ -1,19 +1,21 @@
 """Data in the order in which a result has it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxcpd.analysis.residuals import profile
+from jaxcpd.analysis.residuals import entrywise, profile
 from jaxcpd.data.align import moved, positions
 from jaxcpd.data.checks import known
 from jaxcpd.data.dataset import Data, Steps, unnamed
 from jaxcpd.data.gather import named_sets
+from jaxcpd.data.losses import Loss
 from jaxcpd.data.preprocess import redone, undone
 from jaxcpd.data.stored import in_memory
 from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.node import changed
+from jaxcpd.results.losses import loss_of
 from jaxcpd.results.record import Record
 
 
@@ -33,6 +35,7 @@ def as_fitted(
         redo = bool(steps) and not _same(own.steps, steps)
         bare, shape = not own.steps, tuple(map(len, result[name].factors))
         own = _in_order(result, name, undone(own) if redo else changed(own, steps=()), new)
+        own = _with_loss(result, name, own, new)
         if redo and bare and tuple(own.values.shape) == shape:
             redo = not is_fitted(result, {name: own})
         axes = [axis for axis, mode in enumerate(own.modes) if mode == new]
@@ -58,13 +61,34 @@ def new_mode(result: Record, data: Any, among: Collection[str]) -> str | None:
 def is_fitted(result: Record, sets: Mapping[str, Data]) -> bool:
     """Whether the model explains as much of each data set as it did of the fitted one."""
     for name, own in sets.items():
-        weights, factors = result[name]
+        (weights, factors), values = result[name], entrywise(name, own, result.sigma[name])[0]
         error, norm = (
-            profile(own.values, CP(w, factors), 0).squares.sum() for w in (weights, 0 * weights)
+            profile(values, CP(w, factors), 0).squares.sum() for w in (weights, 0 * weights)
         )
-        if not np.isclose(error, norm * (1 - result.explained[name]), 1e-3, 1e-9 * norm):
+        if not np.isclose(error, norm * result.errors[name], 1e-3, 1e-9 * norm):
             return False
     return True
+
+
+def _with_loss(result: Record, name: str, data: Data, new: str | None) -> Data:
+    """The fitted loss and offset, unless the data brings its own."""
+    fitted, given = loss_of(result, name), data.loss
+    if fitted is None:
+        return data
+    if given is not None and type(given) is not type(fitted) and fitted.has_link:
+        raise ValueError(f"Data set {name!r} was fitted with the loss {type(fitted).__name__}.")
+    if given is not None and (given.offset is not None or fitted.offset is None):
+        return data
+    if has_offset_along(fitted, data.modes, new):
+        raise ValueError(
+            f"Each index of mode {new!r} of {name!r} had its own offset. Give the new ones theirs, "
+            f"as Data(values, loss={type(fitted).__name__}(offset=...))."
+        )
+    return changed(data, loss=fitted)
+
+
+def has_offset_along(loss: Loss, modes: Sequence[str], mode: str | None) -> bool:
+    return any(m == mode and n > 1 for m, n in zip(modes, getattr(loss.offset, "shape", ())))
 
 
 def _same(first: Steps, second: Steps) -> bool:
@@ -90,7 +114,8 @@ def _in_order(result: Record, name: str, data: Data, new: str | None) -> Data:
         order = [given.index(mode) for mode in modes]
         values = values if hasattr(values, "transpose") else in_memory(values)
         sigma = np.transpose(data.sigma, order) if np.ndim(data.sigma) else data.sigma
-        data = changed(data, values=values.transpose(order), sigma=sigma)
+        loss = data.loss and data.loss.with_offset(lambda offset: offset.transpose(order))
+        data = changed(data, values=values.transpose(order), sigma=sigma, loss=loss)
     labels = {k: data.labels[old] for k, old in enumerate(order) if old in data.labels}
     for axis, mode in enumerate(modes):
         wanted, length = result.labels.get((name, mode)), len(result.factor(name, mode))

@@ -8,11 +8,10 @@ import numpy as np
 from jaxcpd import defaults
 from jaxcpd.analysis import residuals as of_model
 from jaxcpd.analysis.as_fitted import as_fitted, is_fitted, new_mode
-from jaxcpd.analysis.prediction import Cohort, cohort, like_input, sample_mode, with_rows
-from jaxcpd.analysis.residuals import profile
+from jaxcpd.analysis.prediction import Cohort, cohort, like_input, sample_mode
+from jaxcpd.analysis.scores import with_rows
 from jaxcpd.data.checks import known
 from jaxcpd.data.dataset import Data, all_modes
-from jaxcpd.data.levels import Levels
 from jaxcpd.results.record import Record
 
 
@@ -22,13 +21,12 @@ def core_consistency(result: Record, data: Any) -> dict[str, float]:
     It is 100 if interactions between components would explain nothing more, and falls, even below
     0, once the rank is too high. It says nothing about a matrix.
     """
-    sets = as_fitted(result, data)
-    return {
-        name: of_model.core_consistency(
-            own.values, result[name], outlier_limit(own) * result.sigma[name]
-        )
-        for name, own in sets.items()
-    }
+    found = {}
+    for name, own in as_fitted(result, data).items():
+        values, under = of_model.entrywise(name, own, sigma := result.sigma[name])
+        limit = outlier_limit(own) * sigma
+        found[name] = of_model.core_consistency(values, result[name], limit, under.loss)
+    return found
 
 
 def outlier_limit(data: Data) -> float:
@@ -54,7 +52,7 @@ def _other_samples(
 ) -> Cohort | None:
     """Samples that look like the fitted ones are a new cohort if most of them need other scores."""
     mode = sample_mode(result, None)
-    plain = all(own.modes.count(mode) == 1 and own.loss is None for own in sets.values())
+    plain = all(own.modes.count(mode) == 1 for own in sets.values())
     unknown = "prepared" in result.settings and not result.preprocessing
     if not plain or mode not in result.scored or is_fitted(result, sets):
         return None
@@ -78,11 +76,11 @@ def _by_index(
     found = {}
     for name, own in sets.items():
         if mode in own.modes:
-            axis, levels = own.modes.index(mode), Levels.of(name, own.values, own.sigma)
             model = result[name]
             if new is not None:
                 model = with_rows(model, own.modes, new.mode, new.seen_by(result, name).rows)
-            squares, counts = profile(own.values, model, axis, levels)
-            sigma = result.sigma[name] if levels is None else levels.typical
-            found[name] = np.sqrt(squares / np.where(counts > 0, counts, np.nan)) / sigma
+            squares, counts = of_model.standardised(
+                name, own, result.sigma[name], model, own.modes.index(mode)
+            )
+            found[name] = np.sqrt(squares / np.where(counts > 0, counts, np.nan))
     return found

@@ -1,22 +1,23 @@
 """Scores and predictions for new samples."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcpd.analysis.as_fitted import as_fitted
+from jaxcpd.analysis.as_fitted import as_fitted, has_offset_along
 from jaxcpd.analysis.damping import damped
-from jaxcpd.analysis.scores import Evidence, Scores, scores
+from jaxcpd.analysis.reweighted import Observed, scored
+from jaxcpd.analysis.scores import Scores, with_rows
 from jaxcpd.data.align import align
 from jaxcpd.data.checks import known
 from jaxcpd.data.dataset import Data, Steps
 from jaxcpd.data.gather import named_sets
-from jaxcpd.data.levels import Levels
+from jaxcpd.data.likelihoods import Likelihood
+from jaxcpd.data.losses import Loss
 from jaxcpd.data.preprocess import in_original_units, is_by_index
-from jaxcpd.data.stored import in_memory
-from jaxcpd.linalg.arrays import Scalar, double
-from jaxcpd.linalg.cp import CP, absorb, expand
+from jaxcpd.linalg.cp import absorb, expand
+from jaxcpd.linalg.node import changed
+from jaxcpd.results.losses import loss_of
 from jaxcpd.results.record import Record, dense
 
 
@@ -35,10 +36,6 @@ class Cohort(NamedTuple):
         return damped(result, self.mode, name, own, self.shares)
 
 
-def with_rows(model: CP, modes: Sequence[str], mode: str, rows: np.ndarray) -> CP:
-    return CP(model.weights, [rows if m == mode else f for m, f in zip(modes, model.factors)])
-
-
 def reconstruct(result: Record, name: str, original: bool) -> np.ndarray:
     known([name], result.models, "reconstruct", "data set")
     model = result[name]
@@ -50,7 +47,12 @@ def reconstruct(result: Record, name: str, original: bool) -> np.ndarray:
             model = with_rows(
                 model, result.modes[name], mode, damped(result, mode, name, sure, shares).rows
             )
-    return in_original_units(dense(model), result.preprocessing.get(name, ()) if original else ())
+    steps = result.preprocessing.get(name, ()) if original else ()
+    return in_original_units(_mean(loss_of(result, name), dense(model)), steps)
+
+
+def _mean(loss: Loss | None, modelled: np.ndarray) -> np.ndarray:
+    return modelled if loss is None else loss.mean(modelled)
 
 
 def sample_mode(result: Record, mode: str | None) -> str:
@@ -73,29 +75,9 @@ def cohort(result: Record, data: Any, mode: str | None, prepared: bool) -> Cohor
             f"{result.couplings[mode]}."
         )
     sets, labels = align(as_fitted(result, data, mode, prepared), lambda name, own: own == mode)
-    evidence = []
-    for name, own in sets.items():
-        if own.modes.count(mode) != 1:
-            raise ValueError(
-                f"Data set {name!r} must have mode {mode!r} once, to score its indices."
-            )
-        if own.loss is not None:
-            raise ValueError(
-                f"New scores are by least squares, not by the loss of {name!r}. Pass it without "
-                "one, with any outliers set to NaN."
-            )
-        values = np.asarray(in_memory(own.values), double(own.values.dtype))
-        if np.isinf(values).any():
-            raise ValueError(f"Data set {name!r} has an infinite entry.")
-        precision: Scalar = result.weight[name] / result.sigma[name] ** 2
-        if levels := Levels.of(name, values, own.sigma):
-            precision = result.weight[name] * levels._replace(typical=1.0).weights(
-                ~np.isnan(values)
-            )
-        evidence.append(Evidence.of(result, name, own.modes.index(mode), values, precision))
-    if len({len(own.shares) for own in evidence}) > 1:
-        raise ValueError(f"The new data sets differ in the length of mode {mode!r}.")
-    found, shares = scores(result, mode, evidence), {own.name: own.shares for own in evidence}
+    observed = [Observed.of(result, name, own, mode) for name, own in sets.items()]
+    found, evidence = scored(result, mode, observed)
+    shares = {own.name: own.shares for own in evidence}
     return Cohort(mode, sets, labels.get((evidence[0].name, mode)), found, shares)
 
 
@@ -124,11 +106,22 @@ def predict(
         raise ValueError(f"The data given does not determine components {unknown} of {name!r}.")
     steps = _steps(result, new, name) if original else ()
     axes = [(m, new.labels if m == mode else result.labels.get((name, m))) for m in modes]
-    mean = in_original_units(dense(with_rows(result[name], modes, mode, own.rows)), steps)
+    loss, modelled = _loss(result, new, name), dense(with_rows(result[name], modes, mode, own.rows))
+    mean = in_original_units(_mean(loss, modelled), steps)
     if not std:
         return like_input(mean, axes, data)
     sizes = tuple(step for step in steps if step[0] == "scale")
-    deviation = in_original_units(np.sqrt(_variance(result, name, mode, own.covariances)), sizes)
+    variance = _spread(result, name, mode, own.covariances)
+    if isinstance(loss, Likelihood):
+        variance = loss.variance(modelled, variance, result.sigma[name])
+    elif (noise := result.noise[name]) is not None:
+        variance = variance + noise**2
+    else:
+        raise ValueError(
+            f"return_std needs one noise level for all entries of {name!r}. With a sigma for each "
+            "entry or a loss of your own, there is none."
+        )
+    deviation = in_original_units(np.sqrt(variance), sizes)
     deviation[np.isnan(mean)] = np.nan
     return like_input(mean, axes, data), like_input(deviation, axes, data)
 
@@ -155,15 +148,21 @@ def _steps(result: Record, new: Cohort, name: str) -> Steps:
     return new.sets[name].steps
 
 
-def _variance(result: Record, name: str, mode: str, covariances: np.ndarray) -> np.ndarray:
-    """That of a new measurement: from the scores' uncertainty and the noise."""
-    if (noise := result.noise[name]) is None or result.modes[name].count(mode) > 1:
-        raise ValueError(
-            f"return_std needs one noise level for all entries of {name!r}, and mode {mode!r} only "
-            "once. With a sigma for each entry, counts or a loss of your own, there is none."
-        )
+def _loss(result: Record, new: Cohort, name: str) -> Loss | None:
+    """Samples whose offsets are unknown get one of 1."""
+    if name in new.sets:
+        return new.sets[name].loss
+    loss = loss_of(result, name)
+    unknown = loss is not None and has_offset_along(loss, result.modes[name], new.mode)
+    return changed(loss, offset=None) if unknown else loss
+
+
+def _spread(result: Record, name: str, mode: str, covariances: np.ndarray) -> np.ndarray:
+    """The variance that the scores' uncertainty gives each modelled value."""
+    if result.modes[name].count(mode) > 1:
+        raise ValueError(f"return_std needs data set {name!r} to have mode {mode!r} only once.")
     axis = result.modes[name].index(mode)
     pairs = [f.conj()[:, None, :] * f[:, :, None] for f in absorb(result[name], axis - 1)]
     pairs[axis] = covariances.conj()
     of_scores = expand([pair.reshape(len(pair), -1) for pair in pairs]).real
-    return np.maximum(of_scores, 0) + noise**2
+    return np.maximum(of_scores, 0)

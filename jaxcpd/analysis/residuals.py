@@ -7,10 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxcpd import defaults
 from jaxcpd.data.blocks import reduce_blocks
+from jaxcpd.data.dataset import Data
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.levels import Levels
+from jaxcpd.data.losses import Loss
 from jaxcpd.data.stored import Index, Values
+from jaxcpd.data.working import working
+from jaxcpd.forms.entrywise import Entrywise
 from jaxcpd.linalg.arrays import Array, namespace, squared
 from jaxcpd.linalg.cp import CP, absorb, expand
 from jaxcpd.linalg.products import gram, project
@@ -40,6 +45,30 @@ def profile(values: Values, model: CP, axis: int, levels: Levels | None = None) 
     return Profile(*(total.ravel() for total in reduce_blocks(values, kernel, [[axis], [axis]])))
 
 
+def entrywise(name: str, data: Data, sigma: float) -> tuple[Values, Entrywise]:
+    """A data set's working values, and its loss for models in the data's units."""
+    levels = Levels.of(name, data.values, data.sigma)
+    values = (
+        np.asarray(data.values) if data.loss and isinstance(data.values, Entries) else data.values
+    )
+    values, loss = working(name, values, data.loss, levels is not None)
+    return values, Entrywise(1.0, loss, levels, levels.typical if levels else sigma, np.ones(()))
+
+
+def standardised(name: str, data: Data, sigma: float, model: CP, axis: int) -> Profile:
+    """Over sigma^2. It is of the deviance if the loss is one, and nowhere below zero."""
+    values, under = entrywise(name, data, sigma)
+    if under.loss is not None and under.loss.deviance:
+        weights, factors = model
+        known = absorb(CP(weights, list(map(np.nan_to_num, factors))))
+        squares, counts = under.deviances(values, known, axis)
+        if (squares / under.sigma**2 > -(defaults.EXACT_FIT**0.25)).all():
+            blind = np.isnan(factors[axis]).any(axis=1)
+            return Profile(abs(squares) / under.sigma**2, np.where(blind, 0, counts))
+    squares, counts = profile(values, model, axis, under.levels)
+    return Profile(squares / under.sigma**2, counts)
+
+
 def _sparse_profile(entries: Entries, model: CP, axis: int) -> Profile:
     rows, length, modelled = entries.indices[axis], entries.shape[axis], _at(entries, model)
     errors = squared(entries.values - modelled)
@@ -60,18 +89,20 @@ def _at(entries: Entries, model: CP) -> np.ndarray:
     )
 
 
-def core_consistency(values: Values, model: CP, limit: float = np.inf) -> float:
+def core_consistency(
+    values: Values, model: CP, limit: float = np.inf, loss: Loss | None = None
+) -> float:
     """100 x (1 - |core - identity|^2 / rank), for the least-squares Tucker core of the factors.
 
     The weights are spread evenly over the factors, and missing entries take the model's values.
-    Residuals count up to a size of `limit`.
+    Residuals count up to a size of `limit`. The values are the working ones of any `loss`.
     """
     sizes = np.abs(model.weights) ** (1 / len(model.factors))
     inverses = [np.linalg.pinv(np.nan_to_num(f) * sizes).conj().T for f in model.factors]
 
     def kernel(block: Array, index: Index) -> list[Array]:
         xp = namespace(block)
-        residual = xp.nan_to_num(_residual(block, index, absorb(model)))
+        residual = xp.nan_to_num(_residual(block, index, absorb(model), loss))
         residual = residual / xp.maximum(xp.abs(residual) / limit, 1)
         return [project(residual, [inverse[rows] for inverse, rows in zip(inverses, index)])]
 
@@ -96,6 +127,11 @@ def leverage(factor: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(factor).all(axis=1), np.nan, found)
 
 
-def _residual(block: Array, index: Index, factors: Sequence[np.ndarray]) -> Array:
+def _residual(
+    block: Array, index: Index, factors: Sequence[np.ndarray], loss: Loss | None = None
+) -> Array:
     xp = namespace(block)
-    return block - expand([xp.asarray(factor[rows]) for factor, rows in zip(factors, index)])
+    modelled = expand([xp.asarray(factor[rows]) for factor, rows in zip(factors, index)])
+    if loss is None:
+        return block - modelled
+    return block - loss.part(index).working(loss.part(index).mean(modelled))

@@ -9,10 +9,11 @@ from jaxcpd import defaults
 from jaxcpd.couplings.columns import count, first_of_each, spread, spread_gram
 from jaxcpd.forms.base import noise_edge
 from jaxcpd.linalg.arrays import Scalar, add_up, hermitian, only, squared
-from jaxcpd.linalg.cp import absorb
+from jaxcpd.linalg.cp import CP, absorb
 from jaxcpd.linalg.gaussian import Gaussian, reliability
 from jaxcpd.linalg.products import gram, mttkrp, row_grams
 from jaxcpd.linalg.solves import Quadratic, diagonal, invert
+from jaxcpd.results.losses import curvature
 from jaxcpd.results.record import Record
 
 
@@ -50,6 +51,10 @@ class Scores(NamedTuple):
     def of_columns(self, columns: Sequence[int]) -> "Scores":
         own = np.array(columns)
         return Scores(self.rows[:, own], self.covariances[:, own[:, None], own])
+
+
+def with_rows(model: CP, modes: Sequence[str], mode: str, rows: np.ndarray) -> CP:
+    return CP(model.weights, [rows if m == mode else f for m, f in zip(modes, model.factors)])
 
 
 def scores(result: Record, mode: str, evidence: Sequence[Evidence]) -> Scores:
@@ -92,7 +97,12 @@ def noise_variance(result: Record, name: str) -> float:
 def complete_gram(result: Record, name: str, axis: int) -> np.ndarray:
     """The Gram matrix of a sample that has all of a data set's entries."""
     factors = [np.nan_to_num(factor) for factor in absorb(result[name], axis - 1)]
-    return gram(factors, axis) * result.weight[name] / result.sigma[name] ** 2
+    return (
+        gram(factors, axis)
+        * curvature(result, name)
+        * result.weight[name]
+        / result.sigma[name] ** 2
+    )
 
 
 def _as_learned(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxcpd import defaults
 from jaxcpd.analysis import errors, residuals
 from jaxcpd.analysis.as_fitted import as_fitted, is_fitted
 from jaxcpd.data.checks import known, listed
@@ -13,7 +14,7 @@ from jaxcpd.data.dataset import Data
 from jaxcpd.data.gather import gather
 from jaxcpd.data.levels import Levels
 from jaxcpd.data.stored import in_memory
-from jaxcpd.linalg.cp import CP, normalise, parameters
+from jaxcpd.linalg.cp import CP, normalise
 from jaxcpd.results.record import Record
 
 
@@ -55,18 +56,11 @@ def _priors(result: Record) -> dict[str, list[np.ndarray]]:
 
 def _noise(result: Record, name: str, squares: float, entries: int) -> float:
     """The sigma of the fit, unless the residuals contradict it."""
-    weights, factors = result[name]
-    lengths = {
-        mode: len(factor) / sum(mode in own for own in result.modes.values())
-        for mode, factor in zip(result.modes[name], factors)
-    }
-    free = entries - parameters(list(lengths.values()), len(weights))
-    if free < 8:
-        return result.sigma[name]
+    sigma, free = result.sigma[name], entries - result.fitted[name]
+    if free < defaults.LEAST_FREEDOM:
+        return sigma
     seen = math.sqrt(squares / free)
-    return (
-        result.sigma[name] if abs(seen / result.sigma[name] - 1) < 4 / math.sqrt(2 * free) else seen
-    )
+    return sigma if abs(seen / sigma - 1) < 4 / math.sqrt(2 * free) else seen
 
 
 def _weights(data: Data, levels: Levels | None) -> np.ndarray | None:

@@ -9,6 +9,7 @@ from jaxcpd.api.result import Result
 from jaxcpd.compression.full_loss import FullLoss
 from jaxcpd.constraints.nonnegative import NonNegative
 from jaxcpd.linalg.arrays import Tree, on_host
+from jaxcpd.linalg.cp import absorb
 from jaxcpd.multistart.plan import Outcome
 from jaxcpd.objective.degeneracy import excess
 from jaxcpd.objective.gauge import Solution, canonical, component_numbers
@@ -17,12 +18,14 @@ from jaxcpd.objective.unseen import Unseen, find_unseen
 from jaxcpd.problem.problem import Problem
 from jaxcpd.results import notes
 from jaxcpd.results.fusion import fusions
+from jaxcpd.results.losses import described
 from jaxcpd.results.record import restricted
 from jaxcpd.results.slopes import slopes
 from jaxcpd.results.start_table import StartTable
 from jaxcpd.shrinkage.kept import kept
-from jaxcpd.shrinkage.noise import noise_levels
 from jaxcpd.solvers.driver import Code
+from jaxcpd.weighting.say import Say
+from jaxcpd.weighting.verdicts import on_drowned, on_memorised
 
 
 class Found(NamedTuple):
@@ -50,18 +53,30 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
     fused = fusions(objective, params, errors, unseen)
     whole = problem.fullest()
     tested = problem.dispersion is not None and problem.forms and executor.holds_all
+    lifted = on_host(objective.lifted(params))
+    say = Say.of(whole, lifted, executor) if problem.forms else Say({}, {})
+    explained = {
+        t.name: t.form.at_noise(t.sigma).explained(absorb(lifted[t.name]), errors[t.name])
+        for t in whole.terms
+    }
+    verdicts = (on_drowned, on_memorised) if problem.forms and (converged or cancelling) else ()
     result = Result(
         models={term.name: solution.models[term.name] for term in objective.terms},
         latents=solution.latents,
         tied_weights=solution.tied,
         fused={name: fusion.model for name, fusion in fused.items()},
         priors=kept(objective, params, solution),
-        noise=noise_levels(whole, objective.local(params), errors, problem.uneven),
+        noise=say.noise_levels(whole, lifted, errors, problem.uneven),
+        say=say.share,
+        fitted={t.name: float(t.form.entries - say.freedom(whole, t)) for t in whole.terms},
+        errors=errors,
+        losses=described(problem.losses, whole),
+        discount={term.name: term.discount for term in whole.terms},
         dispersion=problem.dispersion,
         slopes=slopes(whole, problem.projections, solution.models, errors) if tested else {},
         preprocessing=dict(problem.preprocessing),
         loss=loss,
-        explained={term.name: 1 - errors[term.name] for term in objective.terms},
+        explained=explained,
         sigma={term.name: float(term.sigma) for term in objective.terms},
         parameters=on_host(params["learned"]),
         components={
@@ -94,6 +109,7 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
             *notes.on_dead(objective, held, problem.dispersion),
             *notes.on_hidden(fused, solution),
             *notes.on_couplings(objective),
+            *(note for each in verdicts for note in each(whole, lifted, explained, executor)),
         ),
         settings=settings,
     )

@@ -30,7 +30,15 @@ class Result(Record):
             about 1 if the sigmas are noise levels, and `None` after `shrink=False`.
         slopes: By shared mode and data set, its pull on the factor and each row's observed share.
         preprocessing: By data set, each step of `center` and `scale`: its name, axis and amounts.
-        explained: By data set, 1 - squared error / squared norm, over observed entries.
+        explained: By data set, 1 - squared error / squared norm, over observed entries. For counts,
+            classes and a loss of your own, it is the share of the deviance.
+        errors: By data set, the squared error over the squared norm, whatever the loss. For counts
+            it is that of their rates, and for classes that of log odds from 2 or -2.
+        say: By data set that shares rows of a factor, its share of the information on them.
+        fitted: By data set, the degrees of freedom that the model takes from its entries.
+        discount: By data set, what its weight was multiplied by for being very wide.
+        losses: By data set with a built-in loss, its "kind", its "arguments", and the
+            "curvature" of a typical entry.
         sigma: By data set, the noise level used.
         parameters: By mode or label, what a custom penalty learned.
         components: By data set, which latent components its columns are.

@@ -25,7 +25,7 @@ from jaxcpd.compression.surrogates import (
 )
 from jaxcpd.data.checks import fits_in_memory, whole
 from jaxcpd.data.threads import worker_threads
-from jaxcpd.linalg.arrays import Tree, double
+from jaxcpd.linalg.arrays import Tree, double, on_host
 from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.node import changed
 from jaxcpd.multistart.algebraic import AlgebraicStarts
@@ -33,10 +33,10 @@ from jaxcpd.multistart.outliers import without_fitted_outliers
 from jaxcpd.multistart.plan import Outcome, Plan, choose, multistart, resumed
 from jaxcpd.multistart.starts import Given, Seeded
 from jaxcpd.objective.objective import Models, Objective
-from jaxcpd.problem.noise import revised_sigma
 from jaxcpd.problem.problem import Problem
 from jaxcpd.solvers.base import Solver
 from jaxcpd.solvers.driver import Code
+from jaxcpd.weighting.sigmas import revised_sigma
 
 
 class Search(NamedTuple):
@@ -190,8 +190,9 @@ def _misled(found: Found) -> bool:
 
 def _revised_sigmas(found: Found) -> dict[str, float]:
     objective, errors = found.problem.objective, found.loss.errors
-    terms = map(objective.term, found.problem.rough_sigmas)
-    revised = {t.name: revised_sigma(t, objective.rank(t), errors[t.name]) for t in terms}
+    terms = list(map(objective.term, found.problem.rough_sigmas))
+    models = on_host(found.best.objective.local(found.best.leader.params)) if terms else {}
+    revised = {t.name: revised_sigma(t, models[t.name], errors[t.name]) for t in terms}
     return {name: sigma for name, sigma in revised.items() if sigma is not None}
 
 

@@ -21,7 +21,7 @@ from jaxcpd.data.losses import OwnLoss
 from jaxcpd.data.stored import in_memory
 from jaxcpd.distributed.executor import spans_processes
 from jaxcpd.linalg.arrays import double
-from jaxcpd.linalg.cp import CP, parameters
+from jaxcpd.linalg.cp import CP, absorb, parameters
 from jaxcpd.linalg.node import changed
 from jaxcpd.linalg.subspaces import lower
 from jaxcpd.problem.problem import Model, Problem
@@ -37,8 +37,8 @@ class RankStudy:
         best: The recommended rank.
         reason: Why.
         explained: The explained share, averaged over data sets.
-        held_out: The mean squared error, over sigma^2, on a tenth of the entries, hidden from a
-            second fit. Noise alone gives about 1.
+        held_out: The mean squared error or deviance, over sigma^2, on a tenth of the entries,
+            hidden from a second fit. Noise alone gives about 1.
         core_consistency: The lowest among the data sets of order 3 or more; NaN if there are none.
         agreement: The mean match score of the better half of the starts with the best one.
         results: The fit at each rank.
@@ -103,7 +103,7 @@ def select_rank(data: Any, ranks: Iterable[int], **options: Any) -> RankStudy:
         raise ValueError("select_rank runs in one process. Across several, fit each rank.")
     problem = Problem(sets, ranks[-1], **model)
     for term in (term for term in problem.objective.terms if sets[term.name].sigma is None):
-        sets[term.name] = changed(sets[term.name], sigma=float(term.sigma))
+        sets[term.name] = changed(sets[term.name], sigma=float(term.sigma), weight=term.weight)
     if options.get("solver") is None and ALS().objection(problem.objective) is None:
         options["solver"] = ALS(tol=defaults.STUDY_TOL, max_steps=defaults.STUDY_STEPS)
     if options.get("compression", Joint()) is not None:
@@ -134,15 +134,20 @@ def _held_out(result: Result, data: Mapping[str, Data], options: dict[str, Any])
     for name, own in as_fitted(result, data).items():
         values = np.array(in_memory(own.values), double(own.values.dtype))
         where = (rng.random(values.shape) < defaults.HELD_OUT) & ~np.isnan(values)
-        hidden[name] = where, values[where], np.broadcast_to(own.sigma, where.shape)[where]
-        values[where] = np.nan
-        kept[name] = changed(own, values=values)
+        hidden[name] = where, changed(own, values=np.where(where, values, np.nan))
+        kept[name] = changed(own, values=np.where(where, np.nan, values))
     refit = quiet_fit(kept, result.components, **(options | {"init": dict(result), "starts": 1}))
-    errors = [
-        np.minimum(np.abs(refit.reconstruct(n)[at] - x) / sigmas, outlier_limit(kept[n]))
-        for n, (at, x, sigmas) in hidden.items()
-    ]
-    return np.nan_to_num(np.concatenate(errors) ** 2)
+    errors = [_errors(refit, name, own)[where] for name, (where, own) in hidden.items()]
+    return np.nan_to_num(np.concatenate(errors))
+
+
+def _errors(result: Result, name: str, data: Data) -> np.ndarray:
+    """Each entry's squared error or deviance, over sigma^2."""
+    if data.loss is None or not data.loss.deviance:
+        errors = np.abs(result.reconstruct(name) - data.values) / data.sigma
+        return np.minimum(errors, outlier_limit(data)) ** 2
+    values, under = residuals.entrywise(name, data, result.sigma[name])
+    return under.each(in_memory(values), absorb(result[name])) / under.sigma**2
 
 
 def _entries(data: Data) -> int:

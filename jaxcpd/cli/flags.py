@@ -30,7 +30,8 @@ def add_data(command: ArgumentParser, files: str) -> None:
         data,
         "--loss",
         ("[NAME=]KIND", "SETTING"),
-        "squared (default), huber [THRESHOLD] or poisson",
+        "squared (default), huber [THRESHOLD], bernoulli, poisson [OFFSET] or negative-binomial "
+        "[OFFSET]. OFFSET is a FILE, or the MODES whose totals are the depths",
         nargs="+",
     )
     for step, words in (

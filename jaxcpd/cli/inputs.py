@@ -1,9 +1,10 @@
 """From flags to data sets. Every file is read through `Inputs`, which remembers its path."""
 
+import functools
 import itertools
 import os
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,9 @@ READING: dict[str, dict[str, Any]] = {
 LOSSES = {
     "squared": Kind(lambda: None),
     "huber": Kind(cpd.Huber, {"threshold": float}),
-    "poisson": Kind(cpd.Poisson),
+    "poisson": Kind(cpd.Poisson, {"offset": str}),
+    "negative-binomial": Kind(cpd.NegativeBinomial, {"offset": str}),
+    "bernoulli": Kind(cpd.Bernoulli),
 }
 
 
@@ -102,8 +105,37 @@ class Inputs:
         self._compare_labels(sets)
         for step, mode in self.options.steps:
             sets = step(sets, mode)
-        _describe(sets, self.options)
+        _describe(sets, self.options, self._offset)
         return cpd.equal_blocks(sets) if self.options.equal_blocks else sets
+
+    def _offset(self, source: str, name: str, data: cpd.Data) -> Any:
+        """A file's array, or a vector along the one mode that has its labels, or else its length.
+
+        If there is no such file, modes name the totals: the sums over all the others.
+        """
+        import xarray as xr
+
+        if not split(source)[0].exists() and set(source.split(",")) <= set(data.modes):
+            others = tuple(k for k, mode in enumerate(data.modes) if mode not in source.split(","))
+            totals = np.nansum(in_memory(data.values), others, float, keepdims=True)
+            return np.where(totals > 0, totals, 1)
+        offset = self._one(source, None, source)
+        if is_xarray(offset, "DataArray") and set(offset.dims) <= set(data.modes):
+            return offset
+        if np.ndim(offset) == len(data.modes) and np.squeeze(offset).ndim != 1:
+            return np.asarray(offset)
+        vector = xr.DataArray(offset).squeeze(drop=True)
+        labels = next(iter(vector.indexes.values()), None) if vector.ndim == 1 else None
+        axes = [
+            k for k, own in data.labels.items() if labels is not None and np.isin(own, labels).all()
+        ]
+        axes = axes or [k for k, n in enumerate(data.values.shape) if (n,) == vector.shape]
+        if len(axes) != 1:
+            raise ValueError(
+                f"The offset {source} has shape {np.shape(offset)}, which suits no single mode "
+                f"of {name!r}. Give it that mode's labels, or all of {listed(data.modes)} as axes."
+            )
+        return vector.rename({vector.dims[0]: data.modes[axes[0]]})
 
     def check_targets(self) -> None:
         """Refuse an option for reading that no file took up."""
@@ -176,7 +208,7 @@ class Inputs:
         return settings
 
 
-def _describe(sets: dict[str, cpd.Data], options: Namespace) -> None:
+def _describe(sets: dict[str, cpd.Data], options: Namespace, offset: Callable[..., Any]) -> None:
     if options.equal_blocks and options.sigma:
         raise UsageError("--equal-blocks sets every sigma, so leave out --sigma.")
     for key in ("sigma", "weight"):
@@ -188,4 +220,6 @@ def _describe(sets: dict[str, cpd.Data], options: Namespace) -> None:
         target, kind = targeted(first)
         losses.append((target, built(kind_of(kind, LOSSES, "--loss"), words, kind)))
     for name, loss in by_target(losses, list(sets), "--loss", "data set").items():
-        sets[name].loss = loss
+        sets[name].loss = loss and loss.with_offset(
+            functools.partial(offset, name=name, data=sets[name])
+        )

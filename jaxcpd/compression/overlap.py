@@ -21,9 +21,12 @@ class Span(NamedTuple):
 
 
 def span_of(term: Term, form: Form, axis: int, rank: int) -> Span:
-    basis, values = leading([form.at_noise(term.sigma).unfolding(axis, rank, fit_alone)], rank)
+    form = form.at_noise(term.sigma)
+    basis, values = leading([form.unfolding(axis, rank, fit_alone)], rank)
     real = values > 1e-10 * values[0]
-    return Span(basis[:, real], values[real] * float(form.scale) / term.sigma)
+    return Span(
+        basis[:, real], values[real] * float(form.scale * form.typical_weight() ** 0.5) / term.sigma
+    )
 
 
 def count_common(spans: Sequence[Span]) -> int:

@@ -96,7 +96,7 @@ def _index(labels: Any) -> Any:
 
 
 def moved(data: Data, axis: int, position: np.ndarray, length: int) -> Data:
-    """A data set with its values `placed`, and any sigmas and steps that differ along the axis."""
+    """A data set with its values `placed`, and any arrays for its entries that differ there."""
 
     def along(array: Any) -> Any:
         varies = np.ndim(array) and array.shape[axis] > 1
@@ -104,7 +104,8 @@ def moved(data: Data, axis: int, position: np.ndarray, length: int) -> Data:
 
     values = placed(data.values, axis, position, length)
     steps = tuple((kind, k, along(amounts)) for kind, k, amounts in data.steps)
-    return changed(data, values=values, sigma=along(data.sigma), steps=steps)
+    loss = data.loss and data.loss.with_offset(along)
+    return changed(data, values=values, sigma=along(data.sigma), loss=loss, steps=steps)
 
 
 def placed(values: Values, axis: int, position: np.ndarray, length: int) -> Values:

@@ -27,9 +27,10 @@ class Data:
         sigma: The standard deviation of the noise, estimated if left out. An array gives each
             entry its own. It broadcasts against the values, by name if it is a `DataArray`.
         weight: Multiplies this data set's term of the loss.
-        loss: Squared error unless given: `Huber()`, `Poisson()`, or a JAX function of (observed,
-            modelled) arrays that gives each entry's loss. Like squared error, a function of your
-            own is divided by sigma^2; give `sigma=1` to have it counted as it is.
+        loss: Squared error unless given: `Huber()`, `Poisson()`, `NegativeBinomial()`,
+            `Bernoulli()`, or a JAX function of (observed, modelled) arrays that gives each entry's
+            loss. Like squared error, a function of your own is divided by sigma^2; give `sigma=1`
+            to have it counted as it is.
         absent: What the unlisted entries of a sparse array are.
     """
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxcpd.data.checks import known, listed, positive
 from jaxcpd.data.dataset import Data, is_xarray
-from jaxcpd.data.levels import sigma_array
+from jaxcpd.data.levels import broadcasting
 from jaxcpd.linalg.arrays import Array, is_traced
 from jaxcpd.linalg.node import changed
 
@@ -36,7 +36,10 @@ def named_sets(data: Any) -> dict[str, Data]:
         own = sets[name] = value if isinstance(value, Data) else Data(value)
         _check(name, own)
         if np.ndim(own.sigma):
-            sets[name] = changed(own, sigma=_sigmas(name, own))
+            own = sets[name] = changed(own, sigma=_by_entry(name, "sigma", own, own.sigma))
+        if own.loss is not None and own.loss.offset is not None:
+            offset = np.asarray(_by_entry(name, "offset", own, own.loss.offset), float)
+            sets[name] = changed(own, loss=changed(own.loss, offset=offset))
     return sets
 
 
@@ -77,16 +80,15 @@ def _check(name: str, data: Data) -> None:
     positive(data.weight, f"The weight of data set {name!r}")
 
 
-def _sigmas(name: str, data: Data) -> Array:
-    """An array of sigmas, in the order of the values. A `DataArray` goes by names and labels."""
-    sigmas: Any = data.sigma
-    if is_xarray(sigmas, "DataArray"):
-        known(sigmas.dims, data.modes, f"The sigma of data set {name!r}", "mode")
+def _by_entry(name: str, what: str, data: Data, array: Any) -> Array:
+    """An array in the order of the values. A `DataArray` goes by names and labels."""
+    if is_xarray(array, "DataArray"):
+        known(array.dims, data.modes, f"The {what} of data set {name!r}", "mode")
         labels = {data.modes[k]: own for k, own in data.labels.items()}
-        sigmas = sigmas.reindex({mode: labels[mode] for mode in sigmas.indexes if mode in labels})
-        lacking = [mode for mode in data.modes if mode not in sigmas.dims]
-        sigmas = sigmas.expand_dims(lacking).transpose(*data.modes).values
-    return sigma_array(name, sigmas, tuple(data.values.shape))
+        array = array.reindex({mode: labels[mode] for mode in array.indexes if mode in labels})
+        lacking = [mode for mode in data.modes if mode not in array.dims]
+        array = array.expand_dims(lacking).transpose(*data.modes).values
+    return broadcasting(name, what, array, tuple(data.values.shape))
 
 
 def check_connected(sets: Mapping[str, Data]) -> None:

@@ -27,15 +27,7 @@ class Levels(NamedTuple):
         shape = tuple(values.shape)
 
         def kernel(block: Array, index: Index) -> list[Array]:
-            xp = namespace(block)
-            seen, own = ~xp.isnan(block), xp.asarray(part_of(sigmas, index), float)
-            if (wrong := seen & ~_usable(own)).any():
-                first = np.argwhere(wrong)[0]
-                raise ValueError(
-                    f"The sigma of data set {name!r} must be finite and above 0 at every observed "
-                    f"entry, but is {np.broadcast_to(own, block.shape)[tuple(first)]} at "
-                    f"{position_of(first, index, shape)}. To leave an entry out, make it NaN."
-                )
+            seen = _checked(name, "sigma", shape, sigmas, block, index)
             return [cls(sigmas, 1.0).weights(seen, index).sum(), seen.sum()]
 
         if is_traced((values, sigmas)):
@@ -51,24 +43,46 @@ class Levels(NamedTuple):
         own = self.sigmas if index is None else part_of(self.sigmas, index)
         xp = namespace(own, seen)
         own = xp.asarray(own, float)
-        return (self.typical / xp.where(_usable(own), own, np.inf)) ** 2 * seen
+        return (self.typical / xp.where(usable(own), own, np.inf)) ** 2 * seen
 
 
-def sigma_array(name: str, sigmas: Values, shape: tuple[int, ...]) -> Array:
-    """An array of sigmas with as many axes as the values."""
-    sigmas = unmasked(in_memory(sigmas)) if hasattr(sigmas, "shape") else np.asarray(sigmas)
-    if sigmas.dtype.kind not in "iuf":
+def broadcasting(name: str, what: str, array: Values, shape: tuple[int, ...]) -> Array:
+    """An array of sigmas or offsets, with as many axes as the values."""
+    array = unmasked(in_memory(array)) if hasattr(array, "shape") else np.asarray(array)
+    if array.dtype.kind not in "iuf":
         raise TypeError(
-            f"The sigma of data set {name!r} must hold real numbers, not {sigmas.dtype}."
+            f"The {what} of data set {name!r} must hold real numbers, not {array.dtype}."
         )
-    lengths = (1,) * (len(shape) - sigmas.ndim) + tuple(sigmas.shape)
+    lengths = (1,) * (len(shape) - array.ndim) + tuple(array.shape)
     if len(lengths) > len(shape) or any(own not in (1, n) for own, n in zip(lengths, shape)):
         raise ValueError(
-            f"The sigma of data set {name!r} has shape {tuple(sigmas.shape)}, which does not "
+            f"The {what} of data set {name!r} has shape {tuple(array.shape)}, which does not "
             f"broadcast against its values, of shape {shape}. Give each axis their length, or 1."
         )
-    return sigmas.reshape(lengths)
+    return array.reshape(lengths)
 
 
-def _usable(sigmas: Array) -> Array:
-    return (sigmas > 1 / defaults.RANGE) & (sigmas < defaults.RANGE)
+def usable(array: Array) -> Array:
+    return (array > 1 / defaults.RANGE) & (array < defaults.RANGE)
+
+
+def check_positive(name: str, what: str, values: Values, array: Array) -> None:
+    """A pass that refuses an array unless it is usable wherever there is a value."""
+    shape = tuple(values.shape)
+    reduce_blocks(values, lambda *block: [_checked(name, what, shape, array, *block).sum()], [()])
+
+
+def _checked(
+    name: str, what: str, shape: tuple[int, ...], array: Array, block: Array, index: Index
+) -> Array:
+    """The observed entries of a block."""
+    xp = namespace(block)
+    seen, own = ~xp.isnan(block), xp.asarray(part_of(array, index), float)
+    if (wrong := seen & ~usable(own)).any():
+        first = np.argwhere(wrong)[0]
+        raise ValueError(
+            f"The {what} of data set {name!r} must be finite and above 0 at every observed "
+            f"entry, but is {np.broadcast_to(own, block.shape)[tuple(first)]} at "
+            f"{position_of(first, index, shape)}. To leave an entry out, make it NaN."
+        )
+    return seen

@@ -1,9 +1,9 @@
-"""Losses other than squared error."""
+"""What a loss other than squared error provides; Huber's, and users' own."""
 
 import abc
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ import numpy as np
 from jaxcpd import defaults
 from jaxcpd.data.checks import positive
 from jaxcpd.data.function import Function
-from jaxcpd.data.stored import Values
+from jaxcpd.data.stored import Index, Values, part_of
 from jaxcpd.linalg.arrays import Array, Scalar, along, namespace, squared
 from jaxcpd.linalg.node import Node, changed, static
 from jaxcpd.linalg.programs import compiled
@@ -30,8 +30,15 @@ class Expansion(NamedTuple):
 class Loss(Node):
     """What takes the place of each entry's squared error, in the data's own units.
 
-    The data set's term is weight x the sum over observed entries / sigma^2.
+    The data set's term is weight x the sum over observed entries / sigma^2. What it gets as
+    `observed` are the `working` values.
     """
+
+    deviance: ClassVar[bool] = False
+    """Whether residuals and the explained share are measured by it, and not by squared error."""
+
+    has_link: ClassVar[bool] = False
+    """Whether it is a `Likelihood`, whose model need not be in the units of the data."""
 
     nonnegative: ClassVar[bool] = False
     """Whether the model must be non-negative. The data set's factors are then constrained so."""
@@ -47,6 +54,8 @@ class Loss(Node):
 
     sigma: ClassVar[float | None] = None
     """The sigma to use if none is given; `None` to estimate it."""
+
+    offset = None
 
     @abc.abstractmethod
     def __call__(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
@@ -76,7 +85,30 @@ class Loss(Node):
         return self
 
     def check(self, name: str, block: Array) -> None:
-        """Refuse values that it cannot take. Missing entries are zero here."""
+        """Refuse values that it cannot take."""
+
+    def working(self, values: Array) -> Array:
+        """The data in the units of the model, so that least squares on it gives a start."""
+        return values
+
+    def mean(self, modelled: Array) -> Array:
+        """The data to expect of a model."""
+        return modelled
+
+    def constant(self, mean: Scalar) -> Scalar:
+        """The model that explains nothing of working values with this mean."""
+        return 0.0
+
+    def typical_weight(self, mean: Array, sigma: Scalar) -> float:
+        return float(np.mean(self.weights(mean, mean, sigma)))
+
+    def with_offset(self, change: Callable[[Any], Array]) -> Self:
+        """With a change to any array that it has for the entries."""
+        return self if self.offset is None else changed(self, offset=change(self.offset))
+
+    def part(self, index: Index) -> Self:
+        """For one block of the data."""
+        return self.with_offset(lambda offset: part_of(offset, index))
 
 
 class Huber(Loss):
@@ -117,57 +149,13 @@ class Huber(Loss):
         return limit / xp.sqrt(xp.maximum(squared(errors), limit**2))  # Smooth at an error of 0.
 
 
-class Poisson(Loss):
-    """The deviance of counts x with means m: 2 (m - x + x log(x / m)).
-
-    It is on the scale of squared error over sigma^2, so counts fuse with measurements as they are:
-    sigma is 1 unless given. The data set's factors are kept non-negative; where a coupling does not
-    allow that, a steep wall keeps the means within about 0.01 of it. Below a mean of 1e-6 the
-    logarithm is continued as a parabola, so that the loss is always finite.
-    """
-
-    nonnegative: ClassVar[bool] = True
-    sigma: ClassVar[float | None] = 1.0
-    closed_form: ClassVar[bool] = True
-
-    _LEAST: ClassVar[float] = 1e-6
-
-    def check(self, name: str, block: Array) -> None:
-        if block.dtype.kind == "c" or block.min() < 0:
-            raise ValueError(
-                f"Data set {name!r} has a Poisson loss, so it must hold counts, 0 or more."
-            )
-
-    def __call__(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
-        xp = namespace(observed, modelled)
-        mean, short = self._mean(modelled)
-        logs = xp.log(xp.where(observed > 0, observed, 1) / mean) + short + short**2 / 2
-        return 2 * (modelled - observed + observed * logs) + self._wall(modelled) * modelled**2
-
-    def weights(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
-        """Newton's, but a zero count, at which the loss is straight, still gets some."""
-        mean = self._mean(modelled)[0]
-        floor = defaults.ZERO_COUNT_WEIGHT / (mean + observed.mean()) + self._wall(modelled)
-        return namespace(observed, modelled).maximum(observed / mean**2, floor)
-
-    def descent(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
-        mean, short = self._mean(modelled)
-        return observed * (1 + short) / mean - 1 - self._wall(modelled) * modelled
-
-    def _mean(self, modelled: Array) -> tuple[Array, Array]:
-        """The mean that the logarithm takes, and the share by which the model falls short of it."""
-        xp, low = namespace(modelled), modelled < self._LEAST
-        return xp.where(low, self._LEAST, modelled), xp.where(low, 1 - modelled / self._LEAST, 0)
-
-    def _wall(self, modelled: Array) -> Array:
-        return (modelled < 0).astype(modelled.dtype) / self._LEAST**0.5
-
-
 class OwnLoss(Loss):
     """A user's JAX function of (observed, modelled), entry by entry."""
 
     function: Function = static()
     order: int = static()
+
+    deviance: ClassVar[bool] = True
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.order = Function.of(function, "loss"), 1

@@ -1,8 +1,9 @@
 """What a fit may ask of a data set."""
 
 import abc
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -59,10 +60,16 @@ class Approximation(NamedTuple):
 
 
 class Fit(Protocol):
-    """Fits one form by itself under squared error: roughly, carefully, or on from a `start`."""
+    """Fits one form by itself: roughly, carefully, or for some `sweeps` from a `start`."""
 
     def __call__(
-        self, form: "Form", rank: int, *, careful: bool = False, start: Factors | None = None
+        self,
+        form: "Form",
+        rank: int,
+        *,
+        careful: bool = False,
+        start: Factors | None = None,
+        sweeps: int = ...,
     ) -> list[np.ndarray]: ...
 
 
@@ -96,6 +103,16 @@ class Form(Node):
     def resistant(self) -> bool:
         """Whether it may have outliers, which a start must not see at their full size."""
         return False
+
+    @property
+    def nonnegative(self) -> bool:
+        """Whether its loss needs a model that is."""
+        return False
+
+    @property
+    def noise_level(self) -> Scalar:
+        """The sigma that its loss is for."""
+        return self.scale
 
     # What solvers ask.
 
@@ -211,22 +228,62 @@ class Form(Node):
         return 0.0
 
     def noise(self, rank: int, fit: Fit) -> float | None:
-        """Noise over root mean square entry; `None` if the residual cannot tell."""
-        if (freedom := self.residual_freedom(rank)) < defaults.LEAST_FREEDOM:
+        """Sigma over the root mean square entry; `None` if its own residual cannot tell."""
+        if self.residual_freedom(rank) < defaults.LEAST_FREEDOM:
             return None
-        return noise_share(float(self.error(fit(self, rank, careful=True))), self.entries, freedom)
+        factors = self.own_fit(rank, fit)
+        return self.noise_at(factors, float(self.error(factors)))
 
-    def residual_freedom(self, rank: int) -> float:
-        """The degrees of freedom that CP leaves. A row takes no more than it has entries."""
+    def noise_at(self, factors: Factors, error: float) -> float | None:
+        """The same, from a given model, which leaves a squared `error`."""
+        freedom = self.residual_freedom(factors[0].shape[1])
+        return noise_share(error, self.entries, freedom)
+
+    def residual_freedom(self, rank: int, taken: Mapping[int, float] | None = None) -> float:
+        """The degrees of freedom that CP leaves. A row takes no more than it has entries.
+
+        Where other data sets help to find a factor, `taken` is how many rows' worth this one
+        gives to it, by axis.
+        """
         seen = map(self.observed, range(len(self.shape)))
         counts = [np.full(n, rank) if own is None else own for n, own in zip(self.shape, seen)]
-        if len(counts) == 2 and min(map(np.count_nonzero, counts)) <= rank:
+        if not taken and len(counts) == 2 and min(map(np.count_nonzero, counts)) <= rank:
             return 0
-        return self.entries - parameters([np.minimum(own / rank, 1).sum() for own in counts], rank)
+        lengths = [np.minimum(own / rank, 1).sum() for own in counts]
+        if not taken:
+            return self.entries - parameters(lengths, rank)
+        own = (
+            taken[k] * (1 - 1 / len(counts[k])) if k in taken else n - 1
+            for k, n in enumerate(lengths)
+        )
+        return self.entries - rank * (1 + sum(own))
+
+    def own_fit(self, rank: int, fit: Fit) -> list[np.ndarray]:
+        """A careful fit of this data set alone."""
+        if rank not in self._own_fits:
+            self._own_fits[rank] = fit(self, rank, careful=True)
+        return self._own_fits[rank]
+
+    @functools.cached_property
+    def _own_fits(self) -> dict[int, list[np.ndarray]]:
+        return {}
 
     def unfolding(self, axis: int, rank: int, fit: Fit) -> np.ndarray:
         """A matrix with about the leading singular vectors and values of an unfolding."""
-        return like_unfolding(fit(self, rank, careful=True), axis)
+        return like_unfolding(self.own_fit(rank, fit), axis)
+
+    def typical_weight(self) -> float:
+        """That of an entry under its loss."""
+        return 1.0
+
+    def explained(self, factors: Factors, error: float) -> float:
+        """The share that a model explains, which leaves a squared `error`."""
+        return 1 - error
+
+    def explained_alone(self, factors: Factors, fit: Fit) -> float:
+        """About what a model of the same rank would explain if it served no other data set."""
+        own = fit(self, factors[0].shape[1], start=factors, sweeps=defaults.GEVD_SWEEPS)
+        return self.explained(own, float(self.squared_error(own)))
 
     def squared_error(self, factors: Factors) -> Array:
         """The squared error on the host, whatever the loss."""

@@ -13,13 +13,13 @@ from jaxcpd import defaults
 from jaxcpd.data.blocks import reduce_blocks
 from jaxcpd.data.levels import Levels
 from jaxcpd.data.stored import Index, Values, part_of
-from jaxcpd.forms.base import Fit, Source, clear_rank, noise_edge
+from jaxcpd.forms.base import Factors, Fit, Source, clear_rank, noise_edge
 from jaxcpd.forms.entrywise import Entrywise
 from jaxcpd.forms.margins import Margins
 from jaxcpd.forms.masked import Masked, as_form
 from jaxcpd.forms.outliers import median_deviation
 from jaxcpd.forms.robust import Robust
-from jaxcpd.linalg.arrays import Array, add_up, double
+from jaxcpd.linalg.arrays import Array, Scalar, add_up, double
 from jaxcpd.linalg.cp import expand, parameters
 from jaxcpd.linalg.node import changed
 from jaxcpd.linalg.products import Memo, gram, unfold
@@ -59,6 +59,27 @@ def cross_fit(source: Source, sums: Margins, rank: int) -> Cross:
     if not any(own.any() for own in peaks):
         return cross
     return _through(source, sums, rank, [sums.counts, sums.squares, peaks])
+
+
+class Sample(NamedTuple):
+    """A sub-tensor under its loss, in which all indices have had a like chance."""
+
+    form: Robust
+    rows: tuple[np.ndarray, ...]
+
+    @classmethod
+    def of(cls, source: Source, sums: Margins, rank: int) -> "Sample":
+        """It takes one pass."""
+        assert source.loss is not None
+        rows = tuple(own for own, _ in _chosen(sums, rank, [sums.counts]))
+        masked = _masked(source, _fibres(source.values, rows)[0][rows[0]], rows)
+        masked = masked if masked.scale else changed(masked, scale=sums.norm)
+        return cls(Robust.over(masked, source.loss.part(rows), sums.mean), rows)
+
+    def lowered(self, factors: Factors, scale: Scalar) -> Factors:
+        """From those of the whole, whose norm is `scale`."""
+        first, *others = (factor[rows] for factor, rows in zip(factors, self.rows))
+        return [first * (scale / self.form.scale), *others]
 
 
 def _outstanding(errors: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -149,10 +170,14 @@ def _fibres(values: Values, rows: tuple[np.ndarray, ...]) -> list[np.ndarray]:
     return reduce_blocks(values, kernel, [(axis,) for axis in range(len(rows))])
 
 
-def _form(source: Source, sums: Margins, values: np.ndarray, index: Index) -> Masked:
-    levels, loss = source.levels, source.loss
+def _masked(source: Source, values: np.ndarray, index: Index) -> Masked:
+    levels = source.levels
     levels = levels and Levels(np.asarray(part_of(levels.sigmas, index)), levels.typical)
-    form = changed(Masked.holding(values, levels), scale=sums.norm)
+    return Masked.holding(values, levels)
+
+
+def _form(source: Source, sums: Margins, values: np.ndarray, index: Index) -> Masked:
+    form, loss = changed(_masked(source, values, index), scale=sums.norm), source.loss
     return Robust.over(form, loss, sums.mean) if loss is not None and loss.resistant else form
 
 

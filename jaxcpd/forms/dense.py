@@ -109,6 +109,10 @@ class Dense(Form):
     def unfolding(self, axis: int, rank: int, fit: Fit) -> np.ndarray:
         return unfold(self.hosvd(rank).projection.sides[axis], axis)
 
+    def explained_alone(self, factors: Factors, fit: Fit) -> float:
+        rank = factors[0].shape[1]
+        return 1 - (self.noise(rank, fit) or 0) ** 2 * self.residual_freedom(rank) / self.entries
+
     def squared_error(self, factors: Factors) -> Array:
         """From one pass over the blocks, with no copy of the whole."""
         factors = [factors[0] * self.scale, *factors[1:]]

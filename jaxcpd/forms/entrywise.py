@@ -108,6 +108,26 @@ class Entrywise(NamedTuple):
         sums = reduce_blocks(values, kernel, [(axis,) for axis in range(len(factors))])
         return [own.ravel() for own in sums]
 
+    def expansion(self, values: np.ndarray, factors: Factors) -> Expansion:
+        """Of an array in memory."""
+        return self._expansion(values, (slice(None),) * values.ndim, factors)
+
+    def each(self, values: np.ndarray, factors: Factors) -> np.ndarray:
+        """The loss of each entry of an array in memory; NaN if it gives only their sum."""
+        return self._robustly(Robust.deviances, values, (slice(None),) * values.ndim, factors)
+
+    def deviances(self, values: Values, factors: Factors, axis: int) -> list[np.ndarray]:
+        """The loss at each index of an axis, and the number of entries there."""
+
+        def kernel(block: Array, index: Index) -> list[Array]:
+            own = (
+                self._robustly(Robust.deviances, block, index, factors),
+                ~namespace(block).isnan(block),
+            )
+            return [margins(part, block.shape)[axis] for part in own]
+
+        return [own.ravel() for own in self._reduce(values, kernel, [(axis,), (axis,)])]
+
     def evenest_axis(self, values: Values, factors: Factors, axes: Sequence[int]) -> int:
         """Of some axes, that whose slices of weights are most nearly multiples of one another."""
 
@@ -156,7 +176,7 @@ class Entrywise(NamedTuple):
         own = [self.scale * first, *others]
         weights = self.levels and self.levels.weights(seen, index)
         values = block if seen.all() else only(block, seen)
-        form = Robust(1.0, values, seen, weights, self.loss, self.filler, self.sigma)
+        form = Robust(1.0, values, seen, weights, self.loss.part(index), self.filler, self.sigma)
         if form.closed_form:
             return method(form, own)
         with jax.enable_x64(True):  # A setting of each thread.

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcpd.data.blocks import reduce_blocks
+from jaxcpd.data.losses import Loss
 from jaxcpd.data.stored import Index
 from jaxcpd.forms.base import Source
 from jaxcpd.forms.faults import check_values, is_ordinary
@@ -30,15 +31,15 @@ class Margins(NamedTuple):
                 seen = np.ones((1,) * order)
             else:
                 block = only(block, seen)
-            if loss is not None:
-                loss.check(name, block)
-            return [*margins(seen, block.shape), *margins(squared(block), block.shape), block.sum()]
+            sums = [*margins(seen, block.shape), *margins(squared(block), block.shape)]
+            return [*sums, *mean_parts(block, seen, loss and loss.part(index))]
 
-        *sums, total = reduce_blocks(values, kernel, [*2 * [(k,) for k in range(order)], ()])
+        kept = [*2 * [(k,) for k in range(order)], (), ()]
+        *sums, total, count = reduce_blocks(values, kernel, kept)
         counts, squares = ([own.ravel() for own in half] for half in (sums[:order], sums[order:]))
         if not is_ordinary(squares[0].sum() ** 0.5):
             check_values(name, values)
-        return cls([own.round().astype(int) for own in counts], squares, total / counts[0].sum())
+        return cls([own.round().astype(int) for own in counts], squares, total / count)
 
     @property
     def norm(self) -> np.float64:
@@ -48,3 +49,11 @@ class Margins(NamedTuple):
     def density(self) -> float:
         """The observed share of the entries, leaving out slices that are wholly absent."""
         return self.counts[0].sum() / np.prod([1.0 * np.count_nonzero(c) for c in self.counts])
+
+
+def mean_parts(values: Array, seen: Array, loss: Loss | None) -> list[Array]:
+    """The numerator and denominator of a mean in which rates count by their offsets."""
+    if loss is None or loss.offset is None:
+        return [values.sum(), seen.sum() * (values.size / seen.size)]
+    shares = loss.offset * seen
+    return [(values * shares).sum(), shares.sum() * (values.size / shares.size)]

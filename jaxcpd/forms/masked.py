@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import jax
 import numpy as np
 
-from jaxcpd.data.levels import Levels, sigma_array
+from jaxcpd.data.levels import Levels, broadcasting
 from jaxcpd.data.stored import Values, in_memory
 from jaxcpd.forms.base import Approximation, Factors, Form, conjugates, pulled_back
 from jaxcpd.forms.dense import Dense
@@ -97,7 +97,10 @@ class Masked(Form):
         if not np.ndim(sigma):
             return changed(self, weights=None), sigma
         xp = namespace(self.mask)
-        gaps, sigmas = xp.where(self.mask, 0, np.nan), sigma_array(name, sigma, self.shape)
+        gaps, sigmas = (
+            xp.where(self.mask, 0, np.nan),
+            broadcasting(name, "sigma", sigma, self.shape),
+        )
         levels = Levels.of(name, gaps, sigmas)
         assert levels is not None
         return changed(self, weights=levels.weights(xp.ones(self.shape, bool))), levels.typical

@@ -7,8 +7,9 @@ from typing import ClassVar
 import numpy as np
 
 from jaxcpd import defaults
+from jaxcpd.data.likelihoods import Counts
 from jaxcpd.data.losses import Expansion, Loss
-from jaxcpd.data.stored import Values
+from jaxcpd.data.stored import Values, in_memory
 from jaxcpd.forms.base import (
     Approximation,
     Factors,
@@ -18,6 +19,7 @@ from jaxcpd.forms.base import (
     noise_share,
     pulled_back,
 )
+from jaxcpd.forms.margins import mean_parts
 from jaxcpd.forms.masked import Masked, as_form
 from jaxcpd.forms.outliers import ResistantFit, ceiling, clipped, resistant_fit, winsorised, within
 from jaxcpd.linalg.arrays import Array, Scalar, along, is_traced, namespace, only
@@ -57,6 +59,14 @@ class Robust(Masked):
     def resistant(self) -> bool:
         return self.loss.resistant
 
+    @property
+    def nonnegative(self) -> bool:
+        return self.loss.nonnegative
+
+    @property
+    def noise_level(self) -> Scalar:
+        return self.sigma
+
     def at_noise(self, sigma: Scalar) -> "Robust":
         return changed(self, sigma=sigma)
 
@@ -91,13 +101,16 @@ class Robust(Masked):
         return self._counted(self.loss.weights(*self._arguments(factors)))
 
     def padded(self, shape: Sequence[int], stored_shape: Sequence[int]) -> Form | None:
-        return super().padded(shape, stored_shape) if self.closed_form else None
+        pads = self.closed_form and self.loss.offset is None
+        return super().padded(shape, stored_shape) if pads else None
 
     def with_values(self, name: str, values: Values) -> "Robust":
-        new = super().with_values(name, values)
+        values = in_memory(values)
         if not is_traced(values):
-            self.loss.check(name, new.values)
-        return changed(new, filler=new.values.sum() / new.mask.sum())
+            self.loss.check(name, values)
+        new = super().with_values(name, self.loss.working(values))
+        total, count = mean_parts(new.values, new.mask, self.loss)
+        return changed(new, filler=total / count)
 
     def approximation(self, rank: int) -> Approximation:
         """Extreme entries are cut down, so that none can claim a component of a start."""
@@ -105,12 +118,51 @@ class Robust(Masked):
         return clipped(plain) if self.resistant else plain
 
     def noise(self, rank: int, fit: Fit) -> float | None:
-        if not self.resistant:
-            return as_form(self.approximation(rank)).noise(rank, fit)
         if (freedom := self.residual_freedom(rank)) < defaults.LEAST_FREEDOM:
             return None
-        factors, deviation = self.resistant_fit(rank, fit)
-        return noise_share(deviation**2 * self.entries, self.entries, freedom, factors)
+        if self.resistant:
+            factors, deviation = self.resistant_fit(rank, fit)
+            return noise_share(deviation**2 * self.entries, self.entries, freedom, factors)
+        if not self.loss.has_link:
+            return self._plain.noise(rank, fit)
+        if not self.values.any():
+            return None
+        factors = fit(self._plain, rank)
+        factors = [abs(f) + defaults.LIFTED_START * abs(f).mean(axis=0) for f in factors]
+        form = self
+        for sweeps in defaults.DISPERSION_SWEEPS:
+            factors = fit(form, rank, start=factors, sweeps=sweeps)
+            form = self.at_noise(self._sigma_at(factors, freedom / self.entries))
+        return float(form.sigma * self.entries**0.5 / self.scale)
+
+    def noise_at(self, factors: Factors, error: float) -> float | None:
+        share = self.residual_freedom(factors[0].shape[1]) / self.entries
+        told = self.loss.has_link and share > 0
+        return (
+            float(self._sigma_at(factors, share) * self.entries**0.5 / self.scale) if told else None
+        )
+
+    def _sigma_at(self, factors: Factors, share: float) -> float:
+        assert isinstance(self.loss, Counts)
+        (observed, modelled, _), mask = self._arguments(factors), np.asarray(self.mask)
+        loss = self.loss.with_offset(lambda offset: np.broadcast_to(offset, mask.shape)[mask])
+        return loss.noise(observed[mask], modelled[mask], share)
+
+    def typical_weight(self) -> float:
+        return self.loss.typical_weight(abs(self.filler), self.sigma) if self.closed_form else 1.0
+
+    def explained(self, factors: Factors, error: float) -> float:
+        return share_of_deviance(self, self.loss, self.filler, factors, error)
+
+    def explained_alone(self, factors: Factors, fit: Fit) -> float:
+        """A user's loss would have to be compiled."""
+        return super().explained_alone(factors, fit) if self.closed_form else -np.inf
+
+    def deviances(self, factors: Factors) -> Array:
+        """Each entry's part of the error, in the data's units. A loss may give only a sum."""
+        arguments = self._arguments(factors)
+        losses = self.loss(*arguments)
+        return self._counted(losses) if losses.ndim else arguments[0] * np.nan
 
     def cleaned(self, rank: int, fit: Fit) -> Form:
         if not self.resistant:
@@ -129,8 +181,9 @@ class Robust(Masked):
         return self._fits[rank]
 
     def unfolding(self, axis: int, rank: int, fit: Fit) -> np.ndarray:
-        own = self.cleaned(rank, fit) if self.resistant else as_form(self.approximation(rank))
-        return own.unfolding(axis, rank, fit)
+        return (self.cleaned(rank, fit) if self.resistant else self._plain).unfolding(
+            axis, rank, fit
+        )
 
     def _arguments(self, factors: Factors) -> tuple[Array, Array, Scalar]:
         """Data, model and sigma, in the data's units."""
@@ -161,9 +214,26 @@ class Robust(Masked):
         return type(self.mask) is np.ndarray and bool(self.mask.all())
 
     @functools.cached_property
+    def _plain(self) -> Form:
+        return as_form(self.approximation(0))
+
+    @functools.cached_property
     def _ceiling(self) -> float:
         return ceiling(np.asarray(self.values))
 
     @functools.cached_property
     def _fits(self) -> dict[int, ResistantFit]:
         return {}
+
+
+def share_of_deviance(form: Form, loss: Loss, mean: Array, factors: Factors, error: float) -> float:
+    """One less a model's loss over a constant's. Where that is no share, squared error serves."""
+    if not loss.deviance:
+        return 1 - error
+    null = [np.ones((length, 1)) for length in form.shape]
+    null[0] *= loss.constant(mean) / form.scale
+    own, most = form.errors([factors, null])[:, 1]
+    rounding = defaults.EXACT_FIT**0.5
+    return (
+        float(min(1 - own / most, 1)) if own > -rounding and rounding < most < np.inf else 1 - error
+    )

@@ -13,13 +13,14 @@ from jaxcpd.data.entries import Entries
 from jaxcpd.data.levels import Levels
 from jaxcpd.data.stored import Values, in_memory
 from jaxcpd.data.threads import worker_threads
+from jaxcpd.data.working import working
 from jaxcpd.forms.base import Factors, Fit, Form, Source, like_unfolding, noise_share
-from jaxcpd.forms.cross import Cross, cross_fit
+from jaxcpd.forms.cross import Cross, Sample, cross_fit
 from jaxcpd.forms.entrywise import Entrywise
 from jaxcpd.forms.linearised import Linearised
 from jaxcpd.forms.margins import Margins
 from jaxcpd.forms.masked import Masked, masked_work
-from jaxcpd.forms.robust import Robust
+from jaxcpd.forms.robust import Robust, share_of_deviance
 from jaxcpd.forms.sparse import SparseTensor
 from jaxcpd.linalg.arrays import Array, Scalar, is_traced, on_host, unit
 from jaxcpd.linalg.node import changed, declares, host
@@ -35,6 +36,7 @@ class Known:
     sums: Margins
     crosses: dict[int, Cross] = dataclasses.field(default_factory=dict)
     firsts: dict[int, Linearised] = dataclasses.field(default_factory=dict)
+    samples: dict[int, Sample] = dataclasses.field(default_factory=dict)
     loaded: Masked | None = None
 
 
@@ -68,8 +70,8 @@ class Streamed(Form):
 
     @classmethod
     def _over(cls, source: Source) -> "Streamed":
-        values, weighted = source.as_dense(), source.levels is not None
-        loss = source.loss and source.loss.bind(source.name, values, weighted)
+        weighted = source.levels is not None
+        values, loss = working(source.name, source.as_dense(), source.loss, weighted)
         source = source._replace(values=values, loss=loss)
         sums = Margins.of(source)
         return cls(sums.norm, source, Known(sums))
@@ -146,19 +148,25 @@ class Streamed(Form):
 
     def information(self, factors: Factors) -> list[Array]:
         """Unless some row has few of its entries, the counts tell enough without a pass."""
-        counts, loss, mean = self.known.sums.counts, self.source.loss, abs(self.known.sums.mean)
+        counts, weight = self.known.sums.counts, self.typical_weight()
         thinnest = min(own[own > 0].min() / own.max() for own in counts)
         if thinnest < defaults.THIN_ROW or not self.closed_form:
             return self._entrywise.row_grams(self.source.values, factors)
-        weight = 1 if loss is None else float(loss.weights(mean, mean, self.sigma))
         scaled = [f * (own[:, None] / self.entries) ** 0.5 for f, own in zip(factors, counts)]
         return [weight * own[:, None, None] * gram(scaled, k) for k, own in enumerate(counts)]
 
+    def typical_weight(self) -> float:
+        loss, mean = self.source.loss, np.abs(self.known.sums.mean)
+        return loss.typical_weight(mean, self.sigma) if loss and self.closed_form else 1.0
+
     def noise(self, rank: int, fit: Fit) -> float | None:
-        """From the optimum of a first surrogate or, among outliers, from the first model."""
+        """From a first surrogate; among outliers, from the first model; for counts, a sample."""
         if (freedom := self.residual_freedom(rank)) < defaults.LEAST_FREEDOM:
             return None
         with worker_threads():
+            if self._has_link:
+                sample = self._sample(rank).form
+                return self._of_whole(sample, sample.noise(rank, fit))
             if self.resistant:
                 factors, _, deviation, _ = self._cross(rank)
                 return noise_share(deviation**2 * freedom, self.entries, freedom, factors)
@@ -166,6 +174,28 @@ class Streamed(Form):
             surrogate = first.surrogate(self.scale)
             error = surrogate.squared_error(fit(surrogate, rank, start=first.factors))
         return noise_share(float(error), self.entries, freedom)
+
+    def noise_at(self, factors: Factors, error: float) -> float | None:
+        if not self._has_link:
+            return super().noise_at(factors, error)
+        sample = self._sample(factors[0].shape[1])
+        own = sample.form.at_noise(self.sigma)
+        return self._of_whole(own, own.noise_at(sample.lowered(factors, self.scale), error))
+
+    def explained(self, factors: Factors, error: float) -> float:
+        loss, mean = self.source.loss, self.known.sums.mean
+        return 1 - error if loss is None else share_of_deviance(self, loss, mean, factors, error)
+
+    def explained_alone(self, factors: Factors, fit: Fit) -> float:
+        rank = factors[0].shape[1]
+        if self.source.loss is None or not self.source.loss.deviance:
+            return 1 - self._plain(rank).error if self.source.is_plain else -np.inf
+        if not self._has_link:
+            return -np.inf
+        sample = self._sample(rank)
+        return sample.form.at_noise(self.sigma).explained_alone(
+            sample.lowered(factors, self.scale), fit
+        )
 
     def unfolding(self, axis: int, rank: int, fit: Fit) -> np.ndarray:
         first = self.first(rank) if self.resistant else self._plain(rank)
@@ -183,11 +213,10 @@ class Streamed(Form):
 
         That model knows no constraints. Where the loss needs some, squared error stands in.
         """
-        loss, mean = self.source.loss, np.abs(self.known.sums.mean)
-        if loss is None:
+        if (loss := self.source.loss) is None:
             return self._plain(rank)
         if loss.nonnegative:
-            return self._plain(rank).times(float(loss.weights(mean, mean, self.sigma)))
+            return self._plain(rank).times(self.typical_weight())
         own = self.linearised(*self._cross(rank)[:2])
         return own if own.is_finite else self._plain(rank)
 
@@ -215,6 +244,22 @@ class Streamed(Form):
         if rank not in self.known.crosses:
             self.known.crosses[rank] = cross_fit(self.source, self.known.sums, rank)
         return self.known.crosses[rank]
+
+    def _sample(self, rank: int) -> Sample:
+        if rank not in self.known.samples:
+            self.known.samples[rank] = Sample.of(self.source, self.known.sums, rank)
+        return self.known.samples[rank]
+
+    def _of_whole(self, sample: Form, share: float | None) -> float | None:
+        """A sample's sigma over its root mean square, as one over that of all the data."""
+        return (
+            share
+            and share * float(sample.scale / self.scale) * (self.entries / sample.entries) ** 0.5
+        )
+
+    @property
+    def _has_link(self) -> bool:
+        return self.source.loss is not None and self.source.loss.has_link
 
     def _plain(self, rank: int) -> Linearised:
         """Squared error about the first model."""

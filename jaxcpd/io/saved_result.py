@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from jaxcpd.io.labelled import to_xarray
-from jaxcpd.linalg.cp import CP
+from jaxcpd.linalg.cp import CP, parameters
 from jaxcpd.results.record import R, Record
 from jaxcpd.results.start_table import StartTable
 
@@ -67,8 +67,18 @@ def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
     return (
         record
         | {"scored": scored, "preprocessing": {}, "slopes": {}, "noise": record["sigma"]}
+        | {"say": {}, "losses": {}, "discount": dict.fromkeys(record["models"], 1.0)}
+        | {"fitted": {name: _fitted(record, name) for name in record["models"]}}
+        | {"errors": {name: 1 - share for name, share in record["explained"].items()}}
         | dict.fromkeys(("fused", "priors", "dispersion"))
     )
+
+
+def _fitted(record: dict[str, Any], name: str) -> float:
+    """Version 1 has no say, so data sets take equal parts of the rows that they share."""
+    factors, columns = record["models"][name]["factors"], record["columns"]
+    lengths = [len(f) / len(columns[mode]) for mode, f in zip(record["modes"][name], factors)]
+    return parameters(lengths, factors[0].shape[1])
 
 
 def _models(records: dict[str, Any]) -> dict[str, CP]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.constraints.base import Constraint
+from jaxcpd.constraints.nonnegative import NonNegative
 from jaxcpd.constraints.placed import Constraints, Placed
 from jaxcpd.couplings.exact import Exact
 from jaxcpd.couplings.layout import Layout, Member
@@ -29,11 +30,16 @@ from jaxcpd.solvers.sweep import sweep
 
 
 def fit_alone(
-    form: Form, rank: int, *, careful: bool = False, start: Sequence[Array] | None = None
+    form: Form,
+    rank: int,
+    *,
+    careful: bool = False,
+    start: Sequence[Array] | None = None,
+    sweeps: int = defaults.ROUGH_SWEEPS,
 ) -> list[np.ndarray]:
     """A `Fit`. With gaps, a careful one is the best of several, run on until it settles."""
     if start is not None:
-        return als(form, start, defaults.ROUGH_SWEEPS).factors
+        return als(form, start, sweeps).factors
     rng, (tensor, _, bases) = np.random.default_rng(0), form.approximation(rank)
     gevd = Gevd(tensor, rank)
     if not careful or form.observed(0) is None:
@@ -139,17 +145,24 @@ def _alone(
     """One form's objective, and the parameters of some factors. Free axes are updated first."""
     rank, dtype = factors[0].shape[1], np.result_type(*factors)
     modes = tuple(
-        _mode(axis, len(factors[axis]), rank, tuple(np.flatnonzero(held.get(axis, ())).tolist()))
+        _mode(
+            axis,
+            len(factors[axis]),
+            rank,
+            tuple(np.flatnonzero(held.get(axis, ())).tolist()),
+            form.nonnegative,
+        )
         for axis in sorted(range(len(factors)), key=lambda axis: axis in held)
     )
-    term = Term("", tuple(map(str, range(len(factors)))), form, form.scale, 1.0)
+    term = Term("", tuple(map(str, range(len(factors)))), form, form.noise_level, 1.0)
     own = {str(k): {"latent": np.asarray(f, dtype)} for k, f in enumerate(factors)}
     params = {"weights": {"": np.ones(rank, dtype)}, "modes": own, "learned": {}}
     return Objective((term,), modes, {}, False), params
 
 
 @functools.lru_cache(maxsize=256)
-def _mode(axis: int, length: int, rank: int, held: tuple[int, ...]) -> Mode:
+def _mode(axis: int, length: int, rank: int, held: tuple[int, ...], nonnegative: bool) -> Mode:
     layout = Layout(str(axis), (Member("", length, tuple(range(rank))),))
-    placed = (Placed(_Held(), "latent", held, ("",)),) if held else ()
+    placed: tuple[Placed, ...] = (Placed(_Held(), "latent", held, ("",)),) if held else ()
+    placed += (Placed(NonNegative(), "latent", None, ("",)),) * nonnegative
     return Mode(layout, Exact(), False, {}, Constraints(placed))

@@ -9,7 +9,7 @@ import numpy as np
 from jaxcpd.forms.base import Form, gram_curvature
 from jaxcpd.linalg.arrays import Array, Scalar, Tree, add_up, along, column_norms, namespace
 from jaxcpd.linalg.cp import CP, absorb
-from jaxcpd.linalg.node import Node, static
+from jaxcpd.linalg.node import Node, changed, host, static
 from jaxcpd.linalg.products import Memo, gram, times_gram
 from jaxcpd.linalg.solves import Quadratic, add_grams, as_diagonal, diagonal, invert
 from jaxcpd.linalg.trees import moved, scaled
@@ -32,6 +32,11 @@ class Term(Node):
     weight: Scalar
     ridge: Scalar | None = None
     prior: Prior | None = None
+    discount: float = host(default=1.0)
+    """The part of the weight that is not the user's, and allows for loadings that fit noise."""
+
+    def discounted(self, discount: float) -> "Term":
+        return changed(self, weight=self.weight * discount / self.discount, discount=discount)
 
     @property
     def precision(self) -> Scalar:

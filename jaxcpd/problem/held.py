@@ -1,6 +1,6 @@
 """What a problem takes from an earlier result: its priors, held fixed, and its models."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from jaxcpd.data.align import Labels, positions
 from jaxcpd.data.checks import listed
 from jaxcpd.data.dataset import Steps
 from jaxcpd.linalg.cp import CP
+from jaxcpd.linalg.node import changed
 from jaxcpd.multistart.executor import Executor
 from jaxcpd.objective.objective import Objective
 from jaxcpd.results.record import Record
@@ -48,7 +49,12 @@ def check_earlier(
     return shrink
 
 
-def with_earlier(whole: Objective, earlier: Record) -> Objective:
+def with_earlier(whole: Objective, earlier: Record, estimated: Collection[str]) -> Objective:
+    """With its priors, and its discounts for the data sets whose sigmas are `estimated`."""
+    terms = (
+        t.discounted(earlier.discount[t.name]) if t.name in estimated else t for t in whole.terms
+    )
+    whole = changed(whole, terms=tuple(terms))
     return whole if earlier.priors is None else with_kept(whole, earlier.priors, earlier.models)
 
 

@@ -34,6 +34,7 @@ def prepare(data: Any, rank: Any, model: Model, executor: Executor) -> Problem:
     )
     earlier = check_earlier(model.shrink, modes, ranks, problem.preprocessing, executor)
     assert earlier is not None
-    problem = problem.replace(sigma={name: earlier.sigma[name] for name in problem.estimated})
-    problem = problem.with_objective(with_earlier(problem.whole(), earlier))
+    estimated = problem.estimated
+    problem = problem.replace(sigma={name: earlier.sigma[name] for name in estimated})
+    problem = problem.with_objective(with_earlier(problem.whole(), earlier, estimated))
     return changed(problem, shrink=earlier, dispersion=earlier.dispersion)

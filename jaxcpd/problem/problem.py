@@ -25,6 +25,7 @@ from jaxcpd.data.checks import known, positive
 from jaxcpd.data.dataset import Data, Steps, as_array
 from jaxcpd.data.gather import check_connected, named_sets
 from jaxcpd.data.levels import Levels
+from jaxcpd.data.losses import Loss
 from jaxcpd.data.stored import Values
 from jaxcpd.data.threads import worker_threads
 from jaxcpd.forms.base import Form, Source
@@ -48,8 +49,9 @@ from jaxcpd.problem.binding import (
     parse_rank,
 )
 from jaxcpd.problem.held import check_earlier, relabelled, with_earlier
-from jaxcpd.problem.noise import sigmas
 from jaxcpd.results.record import Record
+from jaxcpd.weighting.sigmas import sigmas
+from jaxcpd.weighting.weighed import weighed
 
 
 class Model(NamedTuple):
@@ -87,6 +89,7 @@ class Problem:
     dispersion: float | None = None
     shrink: Record | Literal[False] | None = None
     preprocessing: Mapping[str, Steps] = MappingProxyType({})
+    losses: Mapping[str, Loss] = MappingProxyType({})
     estimated: Sequence[str] = ()
     uneven: Sequence[str] = ()
 
@@ -126,12 +129,15 @@ class Problem:
         }
         sets |= {n: changed(sets[n], sigma=own.typical) for n, own in levels.items() if own}
         forms = executor.gather_forms(held, sets)
-        self.estimated = [name for name, own in sets.items() if own.sigma is None]
+        self.estimated = [
+            n for n, d in sets.items() if d.sigma is None and not (d.loss and d.loss.sigma)
+        ]
+        self.losses = {name: own.loss for name, own in sets.items() if own.loss}
         self.uneven = [name for name, own in levels.items() if own]
         self.preprocessing = {name: own.steps for name, own in sets.items() if own.steps}
         if earlier := check_earlier(model.shrink, modes, ranks, self.preprocessing, executor):
             sets |= {n: changed(sets[n], sigma=earlier.sigma[n]) for n in self.estimated}
-        noise, self.rough_sigmas = sigmas(sets, forms, ranks, executor)
+        noise, rough, untold = sigmas(sets, forms, ranks, executor)
         terms = {
             n: Term(n, d.modes, forms[n], noise[n], float(d.weight), ridge_of(requests, n, d.modes))
             for n, d in sets.items()
@@ -150,8 +156,11 @@ class Problem:
         self.compressed, self.requests, self.couplings = False, tuple(requests), given
         self.forms, self.executor, self.shrink = forms, executor, model.shrink
         if earlier:
-            self.objective = with_earlier(self.objective, earlier)
+            self.objective = with_earlier(self.objective, earlier, self.estimated)
             self.dispersion = earlier.dispersion
+        else:
+            self.objective = weighed(self.objective, self.estimated, untold, executor)
+        self.rough_sigmas = [n for n in rough if self.objective.term(n).sigma == noise[n]]
 
     def tree_flatten(self) -> tuple[tuple, tuple]:
         return (in_memory(self.objective), self.requests), (

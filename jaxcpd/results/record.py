@@ -23,6 +23,11 @@ class Record:
     fused: dict[str, CP] | None
     priors: dict[str, dict[str, Any]] | None
     noise: dict[str, float | None]
+    say: dict[str, float]
+    fitted: dict[str, float]
+    discount: dict[str, float]
+    errors: dict[str, float]
+    losses: dict[str, dict[str, Any]]
     dispersion: float | None
     slopes: Slopes
     preprocessing: dict[str, Steps]
@@ -131,6 +136,11 @@ def restricted(record: R, names: Collection[str]) -> R:
         "weight",
         "preprocessing",
         "noise",
+        "say",
+        "fitted",
+        "discount",
+        "errors",
+        "losses",
     )
     by_data_set: dict[str, Any] = {field: own(getattr(record, field)) for field in fields}
     columns = {mode: own(every) for mode, every in record.columns.items() if own(every)}

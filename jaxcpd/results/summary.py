@@ -42,6 +42,14 @@ def data_set_rows(result: Record) -> list[list[str]]:
         modes = " x ".join(f"{mode} {len(f)}" for mode, f in zip(result.modes[name], factors))
         sigma, explained = result.sigma[name], result.explained[name]
         rows.append([name, modes, str(len(weights)), f"{sigma:.4g}", f"{explained:.4%}"])
+    columns = {
+        "loss": {name: own["kind"] for name, own in result.losses.items()},
+        "weight": {name: f"{x:.3g}" for name, x in result.weight.items() if x != 1},
+        "say": {name: f"{share:.1%}" for name, share in result.say.items()},
+    }
+    for title, cells in ((title, cells) for title, cells in columns.items() if cells):
+        for row, cell in zip(rows, [title, *(cells.get(name, "") for name in result)]):
+            row.append(cell)
     return rows
 
 

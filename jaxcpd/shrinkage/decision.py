@@ -18,7 +18,14 @@ from jaxcpd.multistart.executor import Executor
 from jaxcpd.objective.degeneracy import excess
 from jaxcpd.objective.objective import Models, Objective
 from jaxcpd.objective.term import Term
-from jaxcpd.shrinkage.rows import Rows, every_rows, has_gaps, observations, standardised
+from jaxcpd.shrinkage.rows import (
+    Rows,
+    every_rows,
+    has_gaps,
+    information,
+    observations,
+    standardised,
+)
 
 
 def needs_priors(
@@ -47,12 +54,8 @@ def needs_priors(
 
 def worst_doubt(whole: Objective, models: Models, dispersion: float, executor: Executor) -> float:
     """The most squared error to expect of a slice's filled values, over what is tolerable."""
-    models, grams = standardised(every_rows(whole), models), {}
-    for term in whole.terms:
-        own = term.form.at_noise(term.sigma).information(absorb(models[term.name]))
-        for axis, of_rows in enumerate(own):
-            weights = np.ones(1) if axis else models[term.name].weights
-            grams[term.name, axis] = term.precision * np.outer(weights, weights.conj()) * of_rows
+    models = standardised(every_rows(whole), models)
+    grams = information(whole, models)
     doubts = [0.0]
     for rows in every_rows(whole):
         constraints = rows.mode.constraints.on(rows.names[0])

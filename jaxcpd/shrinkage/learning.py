@@ -60,7 +60,9 @@ def learn(
     """Update one latent matrix after another."""
     terms = {term.name: term for term in objective.terms}
     for rows in every:
-        for (name, axis), parts in _of_rows(terms, rows, models, dispersion, executor).items():
+        # A discounted data set's own rows are as well determined as its noise allows.
+        own = dispersion * max(terms[name].discount for name in rows.names)
+        for (name, axis), parts in _of_rows(terms, rows, models, own, executor).items():
             prior = prior_of(terms[name])
             mean, precision, uncertainty = map(np.array, prior.learned[:3])
             mean[axis], precision[axis], uncertainty[axis] = parts

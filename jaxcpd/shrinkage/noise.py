@@ -1,6 +1,6 @@
 """The noise that a model leaves, with its own uncertainty counted in."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 import numpy as np
 
@@ -53,41 +53,21 @@ def with_noise(
         rises = term.name in estimated and term.form.is_quadratic
         terms.append(changed(own, sigma=max(sigma, term.sigma)) if rises else own)
     plain = [
-        (own, term.form.entries) for own, term in zip(terms, whole.terms) if term.form.is_quadratic
+        (own, term.discount * term.form.entries)
+        for own, term in zip(terms, whole.terms)
+        if term.form.is_quadratic
     ]
     total = sum(own.precision * expected[own.name] for own, _ in plain)
     dispersion = total / sum(entries for _, entries in plain) if len(plain) == len(terms) else 1.0
     return changed(objective, terms=tuple(terms)), float(dispersion)
 
 
-def noise_levels(
-    whole: Objective, models: Models, errors: Mapping[str, float], uneven: Collection[str]
-) -> dict[str, float | None]:
-    """What each data set's residual says of its noise, whatever its sigma and weight.
-
-    It is `None` where entries differ in their noise.
-    """
-    found: dict[str, float | None] = {}
-    for term in whole.terms:
-        form, error = term.form, max(errors[term.name], 0)
-        freedom = _freedom(whole, term)
-        if term.prior is not None:
-            error, freedom = (
-                error + float(term.prior.variance(models[term.name], 1.0)),
-                form.entries,
-            )
-        told = form.is_quadratic and freedom >= defaults.LEAST_FREEDOM
-        level = float(form.scale * (error / freedom) ** 0.5 if told else term.sigma)
-        even = term.name not in uneven and (form.is_quadratic or form.resistant)
-        found[term.name] = level if even else None
-    return found
-
-
 def _freedom(whole: Objective, term: Term) -> float:
-    """The degrees of freedom of its residual. Data sets take equal parts of the rows they share."""
-    rank = whole.rank(term)
-    freedom = term.form.residual_freedom(rank)
-    for mode in (mode for mode in map(whole.mode, term.modes) if mode.coupling.shares_rows):
-        rows = np.minimum(observations(term, term.axes(mode.name)[0]), rank).sum()
-        freedom += (freedom > 0) * rows * (1 - 1 / len(mode.layout.members))
-    return max(freedom, 0)
+    """In a sum over data sets, they may as well take equal parts of the rows that they share."""
+    rank, taken = whole.rank(term), {}
+    for mode in (m for m in map(whole.mode, term.modes) if m.shared and m.coupling.shares_rows):
+        axis = term.axes(mode.name)[0]
+        taken[axis] = np.minimum(observations(term, axis) / rank, 1).sum() / len(
+            mode.layout.members
+        )
+    return term.discount * max(term.form.residual_freedom(rank, taken), 0)

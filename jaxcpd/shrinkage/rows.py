@@ -9,7 +9,7 @@ import numpy as np
 from jaxcpd.compression.joint import Slot
 from jaxcpd.couplings.columns import count, first_of_each, spread_gram
 from jaxcpd.linalg.arrays import add_up, column_norms
-from jaxcpd.linalg.cp import CP
+from jaxcpd.linalg.cp import CP, absorb
 from jaxcpd.linalg.node import changed
 from jaxcpd.linalg.solves import add_grams
 from jaxcpd.multistart.executor import Executor
@@ -71,6 +71,17 @@ def observations(term: Term, axis: int) -> np.ndarray:
     """How many each row has, at full size."""
     shape, counts = term.form.shape, term.form.observed(axis)
     return np.full(shape[axis], term.form.entries / shape[axis]) if counts is None else counts
+
+
+def information(whole: Objective, models: Models) -> dict[Slot, np.ndarray]:
+    """The Gram matrix of each row of each factor, in units of the loss; or one for all its rows."""
+    grams = {}
+    for term in whole.terms:
+        own = term.form.at_noise(term.sigma).information(absorb(models[term.name]))
+        for axis, of_rows in enumerate(own):
+            weights = np.ones(1) if axis else models[term.name].weights
+            grams[term.name, axis] = term.precision * np.outer(weights, weights.conj()) * of_rows
+    return grams
 
 
 def has_gaps(term: Term) -> bool:

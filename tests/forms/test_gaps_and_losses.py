@@ -129,7 +129,9 @@ def test_counts_fuse_with_gaussian_measurements():
     data, truth, _ = study(sets, lengths, 3, 20, draw=lambda rng, shape: rng.gamma(0.7, 1.3, shape))
     counts = np.random.default_rng(1).poisson(dense(*truth["counts"]))
     result = cpd.fit(data | {"counts": cpd.Data(counts, tuple("sij"), loss=cpd.Poisson())}, 3)
-    assert result.converged and worst_match(result, truth) > 0.99 and result.sigma["counts"] == 1
+    assert (
+        result.converged and worst_match(result, truth) > 0.99 and 1 <= result.sigma["counts"] < 1.1
+    )
     means = result.reconstruct("counts")
     assert means.min() >= 0 and means.sum() == pytest.approx(counts.sum(), rel=1e-6)
     logs = np.log(np.where(counts > 0, counts / np.maximum(means, 1e-300), 1))

@@ -1,0 +1,227 @@
+"""Deviances for counts and classes, as in generalised linear models."""
+
+import abc
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from jaxcpd import defaults
+from jaxcpd.data.levels import check_positive, usable
+from jaxcpd.data.losses import Expansion, Loss
+from jaxcpd.data.stored import Values
+from jaxcpd.linalg.arrays import Array, Scalar, namespace
+from jaxcpd.linalg.node import changed
+
+
+class Likelihood(Loss):
+    """Twice the log-likelihood that a model loses against a perfect fit."""
+
+    deviance: ClassVar[bool] = True
+    has_link: ClassVar[bool] = True
+
+    @abc.abstractmethod
+    def expansion(self, observed: Array, modelled: Array, sigma: Scalar) -> Expansion: ...
+
+    def __call__(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
+        return self.expansion(observed, modelled, sigma).losses
+
+    def weights(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
+        return self.expansion(observed, modelled, sigma).weights
+
+    def descent(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
+        return self.expansion(observed, modelled, sigma).descent
+
+    @abc.abstractmethod
+    def variance(self, modelled: Array, spread: Array, sigma: float) -> Array:
+        """That of a new measurement, where the modelled value has a variance of `spread`."""
+
+
+class Counts(Likelihood):
+    """The model is of rates: counts over their offsets."""
+
+    offset: Any = None
+
+    nonnegative: ClassVar[bool] = True
+
+    def bind(self, name: str, values: Values, weighted: bool) -> Loss:
+        if self.offset is None or usable(self.offset).all():
+            return self
+        check_positive(name, "offset", values, self.offset)
+        return changed(self, offset=np.where(usable(self.offset), self.offset, 1.0))
+
+    def check(self, name: str, block: Array) -> None:
+        if block.dtype.kind == "c" or (block < 0).any():
+            raise ValueError(
+                f"Data set {name!r} has a {type(self).__name__} loss, so it must hold counts, 0 or "
+                "more. Do not centre them."
+            )
+
+    def working(self, values: Array) -> Array:
+        return values if self.offset is None else values / self.offset
+
+    def mean(self, modelled: Array) -> Array:
+        return modelled if self.offset is None else modelled * self.offset
+
+    def constant(self, mean: Scalar) -> Scalar:
+        return mean
+
+    def __call__(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
+        return self._losses(self.mean(observed), self.mean(modelled), sigma)
+
+    def expansion(self, observed: Array, modelled: Array, sigma: Scalar) -> Expansion:
+        """The weights are Newton's, but a zero count, where the loss is straight, gets some too."""
+        counts, means = self.mean(observed), self.mean(modelled)
+        (floored, short), wall = _floored(means), _wall(means)
+        descent = counts * (1 + short) / floored - 1 - wall * means
+        least = defaults.ZERO_COUNT_WEIGHT / (floored + counts.mean()) + wall
+        weights = namespace(counts, means).maximum(counts / floored**2, least)
+        gain = self.mean(self._discount(floored, sigma))
+        return Expansion(
+            self._losses(counts, means, sigma), gain * descent, self.mean(gain) * weights
+        )
+
+    def variance(self, modelled: Array, spread: Array, sigma: float) -> Array:
+        means = np.maximum(self.mean(modelled), 0)
+        return self.mean(self.mean(spread)) + sigma**2 * means / self._discount(means, sigma)
+
+    @abc.abstractmethod
+    def noise(self, observed: Array, modelled: Array, share: float) -> float:
+        """The sigma that some entries show, if the fit has left a `share` of their freedom."""
+
+    def _losses(self, counts: Array, means: Array, sigma: Scalar) -> Array:
+        floored, short = _floored(means)
+        below = 2 * (means - floored) + counts * short * (2 + short) + _wall(means) * means**2
+        return self._deviance(counts, floored, sigma) + self._discount(0.0, sigma) * below
+
+    @abc.abstractmethod
+    def _deviance(self, counts: Array, means: Array, sigma: Scalar) -> Array:
+        """For means above zero."""
+
+    @abc.abstractmethod
+    def _discount(self, means: Any, sigma: Scalar) -> Any:
+        """The loss's slope over that of Poisson's deviance."""
+
+
+class Poisson(Counts):
+    """The deviance of counts x with means m: 2 (m - x + x log(x / m)).
+
+    Its variance is sigma^2 x m. So sigma^2 is the dispersion, estimated from the deviance and at
+    least 1; `sigma=1` is a pure Poisson. The data set's factors are kept non-negative; where a
+    coupling does not allow that, a steep wall keeps the means within about 0.01 of it. Below a mean
+    of 1e-6 the logarithm is continued as a parabola, so that the loss is always finite.
+
+    Args:
+        offset: Multiplies the modelled mean, as sequencing depth does. It is no logarithm. It
+            broadcasts against the values, by name if it is a `DataArray`.
+    """
+
+    closed_form: ClassVar[bool] = True
+
+    def noise(self, observed: Array, modelled: Array, share: float) -> float:
+        """Small means have a deviance below 1. Values that are not whole may be in any units."""
+        counts = self.mean(observed)
+        least = 1 if np.allclose(counts, counts.round(), 1e-6, 0) else 0
+        least = least or defaults.NOISE_FLOOR**2 * counts.mean()
+        return math.sqrt(max(self(observed, modelled, 1.0).mean() / share, least))
+
+    def _deviance(self, counts: Array, means: Array, sigma: Scalar) -> Array:
+        xp = namespace(counts, means)
+        return 2 * (means - counts + counts * xp.log(xp.where(counts > 0, counts, 1) / means))
+
+    def _discount(self, means: Any, sigma: Scalar) -> Any:
+        return 1.0
+
+
+class NegativeBinomial(Counts):
+    """For counts with a variance of m + (sigma m)^2, as those of sequencing have.
+
+    Sigma is here the coefficient of variation of a large count, estimated by maximum likelihood.
+    With r = 1 / sigma^2, an entry adds 2 (x log(x / m) - (x + r) log((x + r) / (m + r))) to the
+    loss. Factors, small means and `offset` are as under `Poisson`.
+    """
+
+    closed_form: ClassVar[bool] = True
+
+    def noise(self, observed: Array, modelled: Array, share: float) -> float:
+        from scipy.optimize import minimize_scalar
+        from scipy.special import gammaln
+
+        counts, means = self.mean(observed), _floored(self.mean(modelled))[0]
+
+        def cost(log_sigma: float) -> float:
+            r = math.exp(-2 * log_sigma)
+            ways = gammaln(counts + r) - gammaln(r) - counts * np.log(r + means)
+            return -(ways - r * np.log1p(means / r)).mean()
+
+        least, most = defaults.VARIATION
+        bounds = math.log(least / max(counts.mean(), 1) ** 0.5), math.log(most)
+        return (
+            math.exp(minimize_scalar(cost, bounds=bounds, options={"xatol": 1e-3}).x) / share**0.5
+        )
+
+    def _deviance(self, counts: Array, means: Array, sigma: Scalar) -> Array:
+        """Times sigma^2, and in a form that does not cancel for large counts."""
+        xp, errors, a = namespace(counts, means), counts - means, sigma**2
+        ratio = xp.where(counts > 0, errors / (means * (1 + a * counts)), 0)
+        return 2 * (a * counts * xp.log1p(ratio) - xp.log((1 + a * counts) / (1 + a * means)))
+
+    def _discount(self, means: Any, sigma: Scalar) -> Any:
+        return sigma**2 / (1 + sigma**2 * means)
+
+
+class Bernoulli(Likelihood):
+    """The deviance of classes 0 and 1: -2 log p of the class that was seen.
+
+    The model is of the log odds, and sigma is 1 unless given. Classes that the model separates
+    would send it to infinity, so log odds beyond 30 either way add their excess squared, over 100.
+    """
+
+    sigma: ClassVar[float | None] = 1.0
+    closed_form: ClassVar[bool] = True
+
+    def check(self, name: str, block: Array) -> None:
+        if block.dtype.kind == "c" or (abs(block * (1 - block)) > 0).any():
+            raise ValueError(
+                f"Data set {name!r} has a Bernoulli loss, so it must hold only 0, 1 or NaN. Give "
+                "each class a column, and do not centre them."
+            )
+
+    def working(self, values: Array) -> Array:
+        """The log odds after one Newton step from 0."""
+        return 4.0 * values - 2
+
+    def mean(self, modelled: Array) -> Array:
+        xp = namespace(modelled)
+        return xp.exp(-xp.logaddexp(0, -modelled))
+
+    def constant(self, mean: Scalar) -> Scalar:
+        with np.errstate(divide="ignore"):
+            return np.clip(2 * np.arctanh(mean / 2), -defaults.SURE_ODDS, defaults.SURE_ODDS)
+
+    def expansion(self, observed: Array, modelled: Array, sigma: Scalar) -> Expansion:
+        xp, signs = namespace(observed, modelled), observed / 2
+        surprise = xp.logaddexp(0, -signs * modelled)
+        wrong = -xp.expm1(-surprise)
+        excess = modelled - xp.clip(modelled, -defaults.SURE_ODDS, defaults.SURE_ODDS)
+        weights = wrong * xp.maximum(1 - wrong, defaults.WRONG_CLASS_WEIGHT)
+        return Expansion(
+            2 * surprise + defaults.ODDS_WALL * excess**2,
+            signs * wrong - defaults.ODDS_WALL * excess,
+            xp.where(excess != 0, defaults.ODDS_WALL, defaults.SURE_CLASS_WEIGHT) + weights,
+        )
+
+    def variance(self, modelled: Array, spread: Array, sigma: float) -> Array:
+        return self.mean(modelled) * self.mean(-modelled)
+
+
+def _floored(means: Array) -> tuple[Array, Array]:
+    """The mean that a logarithm takes, and the share by which the model falls short of it."""
+    xp, low = namespace(means), means < defaults.LEAST_MEAN
+    return xp.where(low, defaults.LEAST_MEAN, means), xp.where(
+        low, 1 - means / defaults.LEAST_MEAN, 0
+    )
+
+
+def _wall(means: Array) -> Array:
+    return (means < 0).astype(means.dtype) / defaults.LEAST_MEAN**0.5

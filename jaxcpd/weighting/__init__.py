@@ -1,0 +1,1 @@
+"""How much say each data set has in the factors that it shares."""

@@ -1,0 +1,38 @@
+"""From each data set's own noise level to the say that it is due beside the others."""
+
+import functools
+from collections.abc import Collection
+
+from jaxcpd.linalg.node import changed
+from jaxcpd.multistart.executor import Executor
+from jaxcpd.objective.objective import Objective
+from jaxcpd.weighting.alone import each_alone, sharers, whiteness
+from jaxcpd.weighting.tables import is_table, judged
+from jaxcpd.weighting.wide import discount, outweighed
+
+
+def weighed(
+    whole: Objective, estimated: Collection[str], untold: Collection[str], executor: Executor
+) -> Objective:
+    """With other sigmas for tables, and lower weights for wide data, where sigma is `estimated`."""
+    gains = {term.name: 1.0 for term in whole.terms}
+    discounts = dict(gains)
+    for mode in whole.modes:
+        terms = sharers(whole, mode)
+        free = [term for term in terms if term.name in estimated]
+        tables = [term for term in free if is_table(whole, term, mode)]
+        wide = {t.name: others for t in free if (others := outweighed(whole, t, mode))}
+        if (tables or wide) and (alone := each_alone(whole, mode, terms, executor)):
+            white = functools.cache(functools.partial(whiteness, whole, mode, executor))
+            gains |= judged(whole, mode, tables, untold, alone, white)
+            for name, others in wide.items():
+                own = discount(name, [n for n in others if gains[n] == 1], alone)
+                discounts[name] = min(discounts[name], own if gains[name] == 1 else 1)
+    gains, discounts = executor.total(
+        [{n: x * executor.holds(n) for n, x in own.items()} for own in (gains, discounts)]
+    )
+    terms = [
+        changed(t, sigma=t.sigma * float(gains[t.name])).discounted(float(discounts[t.name]))
+        for t in whole.terms
+    ]
+    return changed(whole, terms=tuple(terms))

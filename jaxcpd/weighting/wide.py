@@ -1,0 +1,37 @@
+"""The weight of a data set with so many loadings that they fit much of its noise.
+
+With m loadings to a component, noise pulls on the shared scores by about the root of m, whatever
+sigma is. Under a prior on the loadings, a component of energy t counts t / (t + m) times as much.
+"""
+
+import math
+from collections.abc import Collection, Mapping
+
+from jaxcpd import defaults
+from jaxcpd.objective.mode import Mode
+from jaxcpd.objective.objective import Objective
+from jaxcpd.objective.term import Term
+from jaxcpd.weighting.alone import Alone, is_narrow, loadings, sharers
+
+
+def outweighed(whole: Objective, term: Term, mode: Mode) -> list[str]:
+    """The data sets that it is far wider than. A narrow one has no scores to defend."""
+    (axis,), found = term.axes(mode.name), []
+    for other in sharers(whole, mode):
+        (own,) = other.axes(mode.name)
+        most = max(loadings(other, own), other.form.shape[own])
+        if loadings(term, axis) > defaults.WIDE * most and not is_narrow(whole, other, own):
+            found.append(other.name)
+    return found if all(map(mode.coupling.aligns, [term.name, *found])) else []
+
+
+def discount(name: str, others: Collection[str], alone: Mapping[str, Alone]) -> float:
+    """That of its weakest component, unless more would do the others' weakest no harm.
+
+    At a weight w, its noise adds a share w^2 m / t to the variance of scores of energy t.
+    """
+    own, clear = alone[name], [t for other in others for t in alone[other].signal if t]
+    weakest = own.signal.min()
+    harmless = math.sqrt(defaults.HARMLESS * min(clear, default=math.inf) / own.loadings)
+    weight = max(weakest / (weakest + own.loadings), harmless)
+    return float(weight) if weight < defaults.WORTH_DISCOUNTING else 1.0
