@@ -78,6 +78,10 @@ FINEST_SURROGATE = 1e-10
 """`FINEST_PASS` for rounds with surrogates, whose passes cost more and gain less."""
 ROUND_DAMPING, MOST_DAMPING = 3, 81
 """A step that raised the loss is cut by this much. After four cuts, the curvature is no guide."""
+STEEP = 100
+"""Counts curve so many times more than at their mean only where a start has means of zero."""
+LOOSE_STEPS = 50
+"""Sweeps on a surrogate of counts before the true loss is checked. Sound ones need under 30."""
 SURROGATE_ROUNDS = 40
 """Rounds that take about as long as compiling a fit of the full data and running it."""
 WORTH_HOLDING = 2**24

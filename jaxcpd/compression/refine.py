@@ -79,10 +79,11 @@ def _refined(cores: Cores, start: Start, plan: Plan, to_beat: float, like: int) 
         start, plan = outcome.leader, outcome.plan
         if last.cores.lossless or start.code == Code.NON_FINITE:
             return outcome
-        if start.code not in (Code.CONVERGED, Code.DEGENERATE):
+        paused = start.code == Code.MAX_STEPS and _is_loose(last, plan) and steps < solver.max_steps
+        if start.code not in (Code.CONVERGED, Code.DEGENERATE) and not paused:
             break
         was_rough, prospect = prospect.rough, Prospect.of(last, start, solver.tol, executor)
-        if prospect.gain <= prospect.enough and not was_rough:
+        if prospect.gain <= prospect.enough and not (was_rough or paused):
             return outcome
         tilts = tilts and prospect.gradient.gain < defaults.BRISK * gradient.gain
         earlier = point.models, point.kept["modes"]
@@ -98,12 +99,21 @@ def _solved(
 ) -> Outcome:
     """Solve a round. The final solver has `taken` some steps already."""
     objective, (*firsts, final) = last.objective, plan.solvers
-    solvers = *firsts, changed(final, max_steps=max(final.max_steps - taken, 0))
+    most = defaults.LOOSE_STEPS if _is_loose(last, plan) else final.max_steps
+    solvers = *firsts, changed(final, max_steps=min(max(final.max_steps - taken, 0), most))
     like = 1 if plan.executor.on_numpy(objective, solvers[0], like) else like
     rest = plan._replace(solvers=solvers, negligible=0 if last.cores.lossless else negligible)
     outcome = multistart(objective, Given([last.params]), rest, "refining", like)
     plan = plan._replace(solvers=plan.solvers[-len(outcome.plan.solvers) :])
     return Outcome(last.cores.objective, outcome.starts, plan)
+
+
+def _is_loose(last: Round, plan: Plan) -> bool:
+    """Whether sweeps are on surrogates that may lie far below their losses, and have no optimum."""
+    forms = streamed(last.cores.whole).values()
+    return (
+        len(plan.solvers) == 1 and plan.solvers[0].alternates and any(f.nonnegative for f in forms)
+    )
 
 
 def _is_quicker_whole(last: Round, done: int, plan: Plan) -> bool:

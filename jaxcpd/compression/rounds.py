@@ -1,6 +1,6 @@
 """One round of refinement: what a pass saw, and where the next one is to look."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -12,10 +12,18 @@ from jaxcpd.compression.full_loss import full_loss
 from jaxcpd.compression.gradient import Gradient
 from jaxcpd.compression.joint import Slot
 from jaxcpd.compression.latent import LatentStep
-from jaxcpd.compression.surrogates import States, in_memory, states_at, streamed, with_surrogates
+from jaxcpd.compression.surrogates import (
+    States,
+    at_the_wall,
+    in_memory,
+    states_at,
+    streamed,
+    with_surrogates,
+)
 from jaxcpd.forms.projection import Projection
 from jaxcpd.linalg.anderson import History
 from jaxcpd.linalg.arrays import Array, Tree, on_host
+from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.trees import flattened, unflattened
 from jaxcpd.multistart.executor import LOCAL, Executor
 from jaxcpd.objective.objective import Models, Objective
@@ -63,6 +71,25 @@ class Point(NamedTuple):
         modes = {mode.name: mode.lifted(params["modes"][mode.name]) for mode in kept}
         return cls(objective.lifted(params), {"modes": modes, "learned": params["learned"]})
 
+    def lifted(self, objective: Objective, modes: Collection[str]) -> "Point":
+        """With the factors of some modes raised off zero, except where they are negative."""
+
+        def off_zero(factor: np.ndarray) -> np.ndarray:
+            return factor + defaults.LIFTED_START * abs(factor).mean(axis=0) * (factor >= 0)
+
+        models = {
+            name: CP(
+                weights,
+                [
+                    off_zero(f) if m in modes else f
+                    for m, f in zip(objective.term(name).modes, factors)
+                ],
+            )
+            for name, (weights, factors) in on_host(self.models).items()
+        }
+        kept = {mode: own for mode, own in self.kept["modes"].items() if mode not in modes}
+        return Point(models, self.kept | {"modes": kept})
+
     def params(self, objective: Objective) -> Tree:
         return on_host(objective.encode(objective.lowered(self.models), keep=self.kept))
 
@@ -105,6 +132,9 @@ class Round(NamedTuple):
         states = states_at(objective, params, self.states, pace.slow)
         if not states:
             return Round(cores, objective, params)
+        if not self.states and (steep := at_the_wall(objective, states)):
+            params = point.lifted(objective, steep).params(objective)
+            states = states_at(objective, params, {})
         if all(state.is_finite for state in states.values()):
             objective = with_surrogates(objective, states, pace.damping)
             loss = full_loss(objective, None, params, LOCAL).loss

@@ -69,6 +69,19 @@ def states_at(objective: Objective, params: Tree, earlier: States, sliced: bool 
     return states
 
 
+def at_the_wall(objective: Objective, states: States) -> set[str]:
+    """The modes of counts for which a model has means of zero, as least squares can leave it.
+
+    The loss is so steep at those entries that a surrogate would see nothing else.
+    """
+    return {
+        mode
+        for name, form in streamed(objective).items()
+        if form.nonnegative and states[name].weights.mean() > defaults.STEEP * form.typical_weight()
+        for mode in objective.term(name).modes
+    }
+
+
 def with_surrogates(
     objective: Objective, states: States, damping: float = 1, small: bool = False
 ) -> Objective:

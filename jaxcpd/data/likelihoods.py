@@ -195,6 +195,9 @@ class Bernoulli(Likelihood):
         xp = namespace(modelled)
         return xp.exp(-xp.logaddexp(0, -modelled))
 
+    def limit(self) -> float:
+        return defaults.SURE_ODDS
+
     def constant(self, mean: Scalar) -> Scalar:
         with np.errstate(divide="ignore"):
             return np.clip(2 * np.arctanh(mean / 2), -defaults.SURE_ODDS, defaults.SURE_ODDS)

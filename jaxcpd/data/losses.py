@@ -99,6 +99,10 @@ class Loss(Node):
         """The model that explains nothing of working values with this mean."""
         return 0.0
 
+    def limit(self) -> float:
+        """The size that a modelled value passes only if the data would have it infinite."""
+        return np.inf
+
     def typical_weight(self, mean: Array, sigma: Scalar) -> float:
         return float(np.mean(self.weights(mean, mean, sigma)))
 

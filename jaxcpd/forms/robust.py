@@ -1,6 +1,7 @@
 """An array in memory, with or without gaps, under a loss other than squared error."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -151,6 +152,9 @@ class Robust(Masked):
     def typical_weight(self) -> float:
         return self.loss.typical_weight(abs(self.filler), self.sigma) if self.closed_form else 1.0
 
+    def separates(self, factors: Factors) -> bool:
+        return exceeds(factors, self.loss.limit() / self.scale)
+
     def explained(self, factors: Factors, error: float) -> float:
         return share_of_deviance(self, self.loss, self.filler, factors, error)
 
@@ -224,6 +228,13 @@ class Robust(Masked):
     @functools.cached_property
     def _fits(self) -> dict[int, ResistantFit]:
         return {}
+
+
+def exceeds(factors: Factors, limit: Scalar) -> bool:
+    """Whether a model has a larger entry. Only slices whose bound allows that are formed."""
+    first, *others = factors
+    bounds = abs(first) @ math.prod(abs(factor).max(axis=0) for factor in others)
+    return any(abs(expand([row[None], *others])).max() > limit for row in first[bounds > limit])
 
 
 def share_of_deviance(form: Form, loss: Loss, mean: Array, factors: Factors, error: float) -> float:

@@ -20,7 +20,7 @@ from jaxcpd.forms.entrywise import Entrywise
 from jaxcpd.forms.linearised import Linearised
 from jaxcpd.forms.margins import Margins
 from jaxcpd.forms.masked import Masked, masked_work
-from jaxcpd.forms.robust import Robust, share_of_deviance
+from jaxcpd.forms.robust import Robust, exceeds, share_of_deviance
 from jaxcpd.forms.sparse import SparseTensor
 from jaxcpd.linalg.arrays import Array, Scalar, is_traced, on_host, unit
 from jaxcpd.linalg.node import changed, declares, host
@@ -99,6 +99,10 @@ class Streamed(Form):
     @property
     def resistant(self) -> bool:
         return self.source.loss is not None and self.source.loss.resistant
+
+    @property
+    def nonnegative(self) -> bool:
+        return self.source.loss is not None and self.source.loss.nonnegative
 
     def error(self, factors: Factors) -> Array:
         return self.loaded().error(factors)
@@ -181,6 +185,10 @@ class Streamed(Form):
         sample = self._sample(factors[0].shape[1])
         own = sample.form.at_noise(self.sigma)
         return self._of_whole(own, own.noise_at(sample.lowered(factors, self.scale), error))
+
+    def separates(self, factors: Factors) -> bool:
+        loss = self.source.loss
+        return loss is not None and exceeds(factors, loss.limit() / self.scale)
 
     def explained(self, factors: Factors, error: float) -> float:
         loss, mean = self.source.loss, self.known.sums.mean

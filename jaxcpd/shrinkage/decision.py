@@ -41,6 +41,10 @@ def needs_priors(
     A fit that is unfinished after some `steps` may yet recover, so at first only a far greater
     doubt counts. The longer it crawls, the surer it is that something is undetermined.
     """
+    curved = [term for term in whole.terms if not term.form.is_quadratic]
+    models = on_host(solved.lifted(params)) if curved and steps is None else {}
+    if models and any(term.form.separates(absorb(models[term.name])) for term in curved):
+        return True
     if not (gappy := [term.name for term in whole.terms if has_gaps(term)]):
         return False
     sizes = executor.total(excess(solved, params))

@@ -135,7 +135,7 @@ def test_counts_fuse_with_gaussian_measurements():
     means = result.reconstruct("counts")
     assert means.min() >= 0 and means.sum() == pytest.approx(counts.sum(), rel=1e-6)
     logs = np.log(np.where(counts > 0, counts / np.maximum(means, 1e-300), 1))
-    deviance = 2 * np.sum(means - counts + counts * logs)
+    deviance = 2 * np.sum(means - counts + counts * logs) / result.sigma["counts"] ** 2
     assert result.loss == pytest.approx(deviance + loss_of(result, {"m": data["m"]}, result.sigma))
 
 
