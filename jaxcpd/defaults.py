@@ -401,8 +401,9 @@ sees under the second share of what it can."""
 
 # Studies
 
-SCORING_STEPS, SCORING_TOL = 200, 1e-8
-"""New scores under a loss are reweighted until they move by this share. About 20 steps do it."""
+SCORING_STEPS, SCORING_TOL = 1000, 1e-8
+"""New scores under a loss are reweighted until they move by this share. About 20 steps do it,
+but hundreds under a user's loss, whose weights may be far too large."""
 OTHER_SAMPLES = 0.9
 """Samples are not the fitted ones if scores of their own leave most of them under this
 share of the residual. For fitted ones it is about 1."""

@@ -13,6 +13,7 @@ import numpy as np
 import optax
 import scipy.sparse
 import scipy.special
+import scipy.stats
 import xarray as xr
 from synthetic import dense, prior_loss, unit
 
@@ -22,7 +23,7 @@ FEATURES = {
     "coupling": "exact listed independent partial subspace noisy linear custom",
     "constraint": "free nonnegative unimodal simplex orthogonal fixed partly proximal l1 smooth "
     "graph ridge",
-    "loss": "squared weighted huber poisson expectile",
+    "loss": "squared weighted huber poisson negbin bernoulli expectile",
     "form": "dense uncompressed stored masked streamed completion sparse complex",
     "solver": "default als newton lbfgs adam",
     "shrink": "auto shrunk",
@@ -31,16 +32,18 @@ FEATURES = {kind: names.split() for kind, names in FEATURES.items()}
 
 HARD = ["nonnegative", "unimodal", "simplex", "orthogonal", "fixed", "partly", "proximal", "l1"]
 
+COUNTS = ["poisson", "negbin"]
+
 REFUSED = {
-    **{(c, s): "cannot keep to" for c in [*HARD, "poisson"] for s in ("newton", "lbfgs")},
+    **{(c, s): "cannot keep to" for c in [*HARD, *COUNTS] for s in ("newton", "lbfgs")},
     **{(c, "adam"): "cannot keep to" for c in HARD if c not in ("nonnegative", "fixed", "partly")},
     **{("subspace", c): "is a product" for c in [*HARD, "smooth", "graph"]},
     **{(c, "complex"): "needs real data" for c in ("nonnegative", "unimodal", "simplex")},
     ("custom", "als"): "not a sum of squares",
     ("custom", "newton"): "not a sum of squares",
     ("partial", "orthogonal"): "private components",
-    ("orthogonal", "poisson"): "cannot be combined",
-    ("poisson", "complex"): "needs real data|must hold counts",
+    **{("orthogonal", loss): "cannot be combined" for loss in COUNTS},
+    **{(loss, "complex"): "needs real data|must hold" for loss in [*COUNTS, "bernoulli"]},
     ("expectile", "complex"): "needs real data",
 }
 """Pairs that no fit can serve, and words from the reason that users get."""
@@ -50,6 +53,7 @@ LARGE = {"completion": (106, 105), "sparse": (106, 105), "streamed": (121, 118)}
 DRIFT, TIE, L1, SMOOTH, RIDGE = 0.05, 5e3, 5.0, 50.0, 1e-3
 PATTERN = np.arange(LENGTH)[:, None] % 8 != np.arange(4)
 FIRST_KNOWN, EDGES = np.arange(4) == 0, np.array([(k, k + 2) for k in range(LENGTH - 2)])
+DEPTHS = 2.0 ** (np.arange(LENGTH) % 4)[:, None, None]
 HALVE = cpd.resampling(np.arange(LENGTH), np.arange(0.5, LENGTH, 2), "average")
 ADAM = optax.adam(optax.exponential_decay(0.01, 3000, 0.1))
 
@@ -116,17 +120,20 @@ def build(case):
     for name, own in columns(case).items():
         shared = HALVE @ latent if (case.coupling, name) == ("linear", "b") else latent
         form = case.form if name == "a" or case.form == "complex" else "dense"
-        lengths = LARGE.get(form, (13, 9 + (name == "b")))
+        loss = case.loss if name == "a" else "squared"
+        lengths = LARGE.get(form, (31, 27) if loss == "bernoulli" else (13, 9 + (name == "b")))
         private = [rng.gamma(1.0, size=(n, RANK)) for n in lengths]
+        if loss == "bernoulli":  # Log odds of either sign, and none so large that it is certain.
+            private = [rng.uniform(-1, 1, (n, RANK)) for n in lengths]
         if form == "sparse":
             private = [f * (rng.permutation(len(f))[:, None] < 30) for f in private]
         if form == "complex":
             private = [f * np.exp(2j * np.pi * rng.random(f.shape)) for f in private]
         factors = [shared[:, own], *private]
         clean = dense(np.ones(RANK), factors)
-        gain = 30 / np.sqrt(np.mean(abs(clean[clean != 0]) ** 2))
+        size = 2 if loss == "bernoulli" else 30
+        gain = size / np.sqrt(np.mean(abs(clean[clean != 0]) ** 2))
         truth[name] = cpd.CP(np.full(RANK, gain), factors)
-        loss = case.loss if name == "a" else "squared"
         values[name] = measured(rng, gain * clean, loss, form)
     return Study(case, values, truth, latent)
 
@@ -139,7 +146,11 @@ def measured(rng, clean, loss, form):
         values += 40 * noise * (rng.random(clean.shape) < 0.02)
     if loss == "poisson":
         values = rng.poisson(abs(clean)).astype(clean.dtype)
+    if loss == "negbin":
+        values = rng.poisson(abs(clean) * DEPTHS * rng.gamma(25, 0.04, clean.shape)) + 0 * clean
     values *= clean != 0 if form == "sparse" else 1
+    if loss == "bernoulli":
+        values = (rng.logistic(clean.real) > 0) + 0 * clean
     missing = {"masked": 0.25, "streamed": 0.1, "completion": 0.95}.get(form, 0)
     values[rng.random(clean.shape) < missing] = np.nan
     if form == "streamed":
@@ -176,7 +187,9 @@ def patterned(matrix, pattern=PATTERN):
 def data_of(study, rearranged=False):
     """The data sets; or the same in other orders of data sets, axes and labels, units and dtype."""
     case, data = study.case, {}
+    depths = xr.DataArray(DEPTHS.ravel(), {"s": np.arange(LENGTH)})
     losses = {"huber": cpd.Huber(), "poisson": cpd.Poisson(), "expectile": expectile}
+    losses |= {"negbin": cpd.NegativeBinomial(offset=depths), "bernoulli": cpd.Bernoulli()}
     for name in "ba" if rearranged else "ab":
         array = xr.DataArray(study.values[name], dims=MODES[name])
         array = array.assign_coords(s=np.arange(len(array)))
@@ -201,8 +214,8 @@ def data_of(study, rearranged=False):
 
 
 def units(case):
-    """Counts have no units to change."""
-    return {"a": 1.0 if case.loss == "poisson" else 2.0**20, "b": 2.0**-30}
+    """Counts and classes have no units to change."""
+    return {"a": 1.0 if case.loss in [*COUNTS, "bernoulli"] else 2.0**20, "b": 2.0**-30}
 
 
 def observed(values):
@@ -264,11 +277,14 @@ def loss_of(study, result):
         seen, sigma = ~np.isnan(values), result.sigma[name]
         x, m = values[seen], dense(*result[name])[seen]
         errors, limit = abs(x - m), 1.345 * sigma
+        depths = np.broadcast_to(DEPTHS[: len(seen)], seen.shape)[seen]
         each = {
             "squared": lambda: errors**2,  # noqa: B023
             "weighted": lambda: (sigma * errors / sigmas(seen.shape)[seen]) ** 2,  # noqa: B023
             "huber": lambda: 2 * scipy.special.huber(limit, errors),  # noqa: B023
             "poisson": lambda: deviance(x, m),  # noqa: B023
+            "negbin": lambda: sigma**2 * negative_binomial(x, m * depths, sigma),  # noqa: B023
+            "bernoulli": lambda: bernoulli(x, m),  # noqa: B023
             "expectile": lambda: np.where(x > m, 1.5, 0.5) * errors**2,  # noqa: B023
         }[case.loss if name == "a" else "squared"]()
         total += each.sum() / sigma**2
@@ -296,6 +312,19 @@ def deviance(counts, means):
     """With the wall that keeps means from going negative where no constraint can."""
     logs = scipy.special.xlogy(counts, counts / np.maximum(means, 1e-6))
     return 2 * (means - counts + logs) + 1e3 * np.minimum(means, 0) ** 2
+
+
+def negative_binomial(counts, means, sigma):
+    def likelihood(means):
+        return scipy.stats.nbinom.logpmf(counts, sigma**-2, 1 / (1 + sigma**2 * means))
+
+    lost = 2 * (likelihood(counts) - likelihood(np.maximum(means, 0)))
+    return np.where(means > 1e-6, lost, deviance(counts, means))
+
+
+def bernoulli(classes, odds):
+    lost = -2 * scipy.special.log_expit((2 * classes - 1) * odds)
+    return lost + np.maximum(abs(odds) - 30, 0) ** 2 / 100
 
 
 def check_structure(study, result):

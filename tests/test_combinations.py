@@ -10,16 +10,7 @@ import pytest
 import jaxcpd as cpd
 
 EVERY = c.covering()
-POISSON = "Under Poisson, Adam's rate dies before it comes to rest, so the fit is not converged."
-UNMET = {
-    "custom-fixed-poisson-masked-adam": POISSON,
-    "custom-partly-poisson-masked-adam": POISSON,
-    "noisy-smooth-poisson-dense-adam-shrunk": POISSON,
-    "linear-simplex-poisson-uncompressed-als": "It stalls at 1e-6 above the optimum, and says so.",
-    "noisy-partly-squared-completion-adam": "Adam ends at a local optimum in some orders of axes.",
-    "partial-proximal-poisson-masked-default-shrunk": "In another order of axes the priors settle "
-    "elsewhere, which moves the counts by 0.05.",
-}
+UNMET = {}
 QUICK = [
     c.Case("exact", "nonnegative", "squared", "masked", "default"),
     c.Case("partial", "nonnegative", "weighted", "streamed", "default"),
@@ -32,6 +23,8 @@ QUICK = [
     c.Case("linear", "smooth", "squared", "dense", "lbfgs"),
     c.Case("partial", "nonnegative", "huber", "streamed", "default", "shrunk"),
     c.Case("listed", "ridge", "squared", "complex", "newton", "shrunk"),
+    c.Case("exact", "free", "negbin", "masked", "default"),
+    c.Case("partial", "nonnegative", "bernoulli", "stored", "als"),
 ]
 """Each form and most other features, where there is little to compile."""
 
@@ -77,5 +70,6 @@ def test_a_fit_is_the_optimum_however_the_data_is_arranged(case, request):
         model = other.reconstruct(name).transpose(
             [other.modes[name].index(m) for m in c.MODES[name]]
         )
-        gap = np.sqrt(np.mean(abs(model / unit - result.reconstruct(name)) ** 2))
-        assert gap < 0.01 * result.sigma[name]
+        mean, noise = result.reconstruct(name), result.sigma[name]
+        noise *= np.sqrt(np.mean(mean**2)) if (case.loss, name) == ("negbin", "a") else 1
+        assert np.sqrt(np.mean(abs(model / unit - mean) ** 2)) < 0.01 * noise

@@ -192,6 +192,23 @@ def test_flags_reach_the_data(asked, run, study):
     assert b.sigma == pytest.approx(np.linalg.norm(study["b"]))
 
 
+def test_offsets_come_from_totals_or_from_a_file(run):
+    counts = np.random.default_rng(0).poisson(9, (4, 5, 3))
+    xr.DataArray(counts, {"s": list("wxyz")}, ("s", "i", "j"), "n").to_netcdf("n.nc")
+    Path("depths.csv").write_text("sample,depth\nz,4\ny,3\nx,2\nw,1\n")
+    np.save("depths.npy", [[1], [2], [3], [4]])
+    for words, offset in (
+        ("poisson s,j", counts.sum(axis=1, keepdims=True)),
+        ("negative-binomial depths.csv", np.arange(1, 5)[:, None, None]),
+        ("poisson offset=depths.npy", np.arange(1, 5)[:, None, None]),
+    ):
+        run(f"fit n.nc --rank 1 --loss {words} --out fit.nc --report fit.html")
+        np.testing.assert_array_equal(cpd.load("fit.nc").losses["n"]["arguments"]["offset"], offset)
+    assert "'n' has a Bernoulli loss" in run("fit n.nc --rank 1 --loss bernoulli", 1)
+    np.save("depths.npy", [[1], [2]])
+    assert "no single mode" in run("fit n.nc --rank 1 --loss poisson depths.npy", 1)
+
+
 def test_paths_with_colons(asked, study):
     Path("12:30").mkdir()
     shutil.copy("study.nc", "12:30/run:1.nc")
