@@ -42,6 +42,7 @@ from jaxcpd.sensing.sketch import Sketch, sketch
 from jaxcpd.sensing.theory import identifiability
 from jaxcpd.solvers.als import ALS
 from jaxcpd.solvers.consensus import Consensus
+from jaxcpd.solvers.driver import Status
 from jaxcpd.solvers.gauss_newton import GaussNewton
 from jaxcpd.solvers.lbfgs import LBFGS
 from jaxcpd.solvers.optax import Optax
@@ -80,6 +81,7 @@ __all__ = [
     "Sketch",
     "Smooth",
     "Sparse",
+    "Status",
     "Subspace",
     "Unimodal",
     "als_step",

@@ -157,6 +157,8 @@ REWEIGHTINGS = 8
 SCORED_ROW = 4, 0.6
 """A row is compared between data sets if it has so many entries for each score, or this share of
 all. Thinner ones are fitted too wildly by a data set alone."""
+SMALL_ROW = 4
+"""A tensor is a table up to so many times a narrow one's width, as classes over visits are."""
 CONTRADICTED = 0.1
 """A table that has a residual of its own yields to a larger data set only if it adds this share to
 that one's residual. Real data sets always disagree a little: serology's by 0.02."""
@@ -178,6 +180,8 @@ WIDE = 4
 HARMLESS, WORTH_DISCOUNTING = 0.1, 0.8
 """Its noise may add the first share to the variance of the other's scores. A weight above the
 second is left at 1, since the optimum would hardly move."""
+CENTRED = 0.05
+"""Non-negative scores explain more than this share of a constant, unless they are very sparse."""
 DROWNED, MEMORISED = 0.2, 0.5
 """A note is due if coupling costs a data set the first share of itself; or gives it that share,
 and so explains more than the second."""
@@ -311,6 +315,9 @@ ARMIJO, BACKTRACK, SHORTEST_STEP = 1e-4, 0.3, 1e-12
 """The usual line search: the share of the promised gain to ask for, the cut, and the last try."""
 OPTAX_MEMORY = 0.7
 """A large step is forgotten at this rate, so that one chance small step does not end a fit."""
+IMPLICIT_POWERS, IMPLICIT_STEPS, IMPLICIT_DAMPING = (0.6, 0.4), 2000, 1e-6
+"""For a derivative: the powers of the rounding error that shift the curvature and end conjugate
+gradients, 4e-10 and 5e-7 in double precision; their most steps; and the damping of their blocks."""
 CONSENSUS_TOL, CONSENSUS_ROUNDS = 1e-9, 100_000
 """The disagreement that rounds leave by default, and the most rounds that are worth waiting for."""
 

@@ -24,7 +24,7 @@ SECTIONS = {
     "Solvers": "ALS Consensus GaussNewton LBFGS Optax",
     "Checking a model": "select_rank count_shared core_consistency cramer_rao",
     "Sensing": "sketch Sketch recover identifiability",
-    "The pure layer": "Problem als_step solve",
+    "The pure layer": "Problem als_step solve Status",
     "Extending": "Coupling check_coupling Constraint",
 }
 
@@ -32,7 +32,7 @@ RETURNED = {"Results": [StartTable], "Checking a model": [RankStudy]}
 """Classes that users get, but never make."""
 
 WITH_METHODS = (cpd.Result, StartTable, RankStudy, cpd.Sketch, cpd.Coupling, cpd.Constraint)
-PROBLEM_METHODS = ("compress", "replace", "init", "loss", "models")
+PROBLEM_METHODS = ("compress", "replace", "init", "loss", "models", "params", "project", "sample")
 
 
 def signature(thing: Any) -> str:

@@ -18,6 +18,7 @@ from jaxcpd.objective.unseen import Unseen, find_unseen
 from jaxcpd.problem.problem import Problem
 from jaxcpd.results import notes
 from jaxcpd.results.fusion import fusions
+from jaxcpd.results.history import History
 from jaxcpd.results.losses import described
 from jaxcpd.results.record import restricted
 from jaxcpd.results.slopes import slopes
@@ -25,7 +26,7 @@ from jaxcpd.results.start_table import StartTable
 from jaxcpd.shrinkage.kept import kept
 from jaxcpd.solvers.driver import Code
 from jaxcpd.weighting.say import Say
-from jaxcpd.weighting.verdicts import on_drowned, on_memorised
+from jaxcpd.weighting.verdicts import on_drowned, on_memorised, on_signs
 
 
 class Found(NamedTuple):
@@ -39,7 +40,7 @@ class Found(NamedTuple):
 
 def finalise(found: Found, settings: dict[str, Any]) -> Result:
     problem, starts, best, (loss, errors, _) = found
-    objective, (params, _, _, code), executor = best.objective, best.leader, problem.executor
+    objective, (params, _, _, code, _), executor = best.objective, best.leader, problem.executor
     unseen = find_unseen(objective)
     params = _without(objective, params, unseen)
     solution = _marked(
@@ -59,7 +60,8 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
         t.name: t.form.at_noise(t.sigma).explained(absorb(lifted[t.name]), errors[t.name])
         for t in whole.terms
     }
-    verdicts = (on_drowned, on_memorised) if problem.forms and (converged or cancelling) else ()
+    verdicts = [on_memorised, on_signs, *[on_drowned] * (converged or bool(cancelling))]
+    verdicts *= bool(problem.forms)
     result = Result(
         models={term.name: solution.models[term.name] for term in objective.terms},
         latents=solution.latents,
@@ -101,6 +103,7 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
         converged=converged,
         degenerate=bool(cancelling),
         starts=table,
+        history=History.of(best.leader.history),
         notes=(
             *notes.on_convergence(objective, code, cancelling),
             *notes.on_rotation(objective),

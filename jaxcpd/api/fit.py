@@ -82,6 +82,7 @@ def fit(
     shrink = bool(shrink) if isinstance(shrink, np.bool_) else shrink
     model = Model(couplings, constraints, penalties, tie_weights, decided(shrink))
     with (
+        jax.set_mesh(None),
         executor_for(mesh, solver) as executor,
         jax.enable_x64(True),
         jax.default_matmul_precision("highest"),

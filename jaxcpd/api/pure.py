@@ -1,6 +1,13 @@
 """The pure layer's solvers."""
 
-from jaxcpd.linalg.arrays import Tree, precise
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+
+from jaxcpd.linalg.arrays import Array, Tree, precise
 from jaxcpd.linalg.programs import compiled
 from jaxcpd.multistart.plan import choose
 from jaxcpd.objective.objective import Objective
@@ -8,17 +15,24 @@ from jaxcpd.objective.term import Update
 from jaxcpd.problem.problem import Problem
 from jaxcpd.solvers.als import ALS
 from jaxcpd.solvers.base import Solver
-from jaxcpd.solvers.driver import Status, advance, begin
+from jaxcpd.solvers.driver import Code, Status, advance, begin
+from jaxcpd.solvers.implicit import tangents
 from jaxcpd.solvers.sweep import sweep
+
+Solvers = tuple[Solver, ...]
 
 
 @precise
 def solve(problem: Problem, params: Tree, solver: Solver | None = None) -> tuple[Tree, Status]:
-    """Run a solver from given parameters to its end. `jit` and `vmap` apply; `grad` does not."""
+    """Run a solver from given parameters to its end. `jit`, `vmap`, `grad` and `jvp` all apply.
+
+    The derivatives are those of the optimum in the problem's leaves, by the implicit function
+    theorem. They do not depend on the start or the solver, and are NaN unless it converged.
+    """
     if getattr(solver, "consensus", None) is not None:
         raise ValueError("Consensus keeps a copy of the parameters for each data set. Use fit.")
     objective = problem.pure(params)
-    return compiled(_solve, objective, choose(objective, solver)[-1], params)
+    return compiled(_optimum, objective, choose(objective, solver), params)
 
 
 @precise
@@ -29,8 +43,51 @@ def als_step(problem: Problem, params: Tree, update: Update = "exact") -> Tree:
     return compiled(sweep, objective, params, update=update)
 
 
-def _solve(objective: Objective, solver: Solver, params: Tree) -> tuple[Tree, Status]:
-    iterate, steps, code = advance(
-        objective, solver, begin(objective, solver, params), solver.max_steps
+@jax.custom_jvp
+def _optimum(objective: Objective, solvers: Solvers, params: Tree) -> tuple[Tree, Status]:
+    """On a CPU, the members of a `vmap` run in turn, so that none waits for the slowest."""
+    apart = jax.default_backend() == "cpu"
+    return (jax.custom_batching.sequential_vmap(_run) if apart else _run)(
+        objective, solvers, params
     )
-    return iterate.params, Status(iterate.error + objective.offset, steps, code)
+
+
+def _run(objective: Objective, solvers: Solvers, params: Tree) -> tuple[Tree, Status]:
+    """A later solver goes on only if the one before has run out of steps."""
+
+    def stage(solver: Solver, params: Tree, taken: Array) -> tuple[Tree, Status]:
+        state = advance(objective, solver, begin(objective, solver, params), solver.max_steps)
+        loss = state.iterate.error + objective.offset
+        return state.iterate.params, Status(loss, taken + state.steps, state.code)
+
+    found = stage(solvers[0], params, jnp.zeros((), jnp.int32))
+    for solver in solvers[1:]:
+        onwards = functools.partial(stage, solver, found[0], found[1].steps)
+        found = jax.lax.cond(found[1].code == int(Code.MAX_STEPS), onwards, lambda own=found: own)
+    return found
+
+
+@functools.partial(_optimum.defjvp, symbolic_zeros=True)
+@precise
+def _changes(arguments: tuple, changes: tuple) -> tuple[Tree, Tree]:
+    objective, solvers, _ = arguments
+    if getattr(solvers[0], "update", "exact") != "exact":
+        raise ValueError(
+            f"{solvers[0].describe()} stops near an optimum rather than at one, so it has no "
+            "implicit derivative. Use ALS()."
+        )
+    params, status = found = _optimum(*arguments)
+    (leaves, structure), moves = jax.tree.flatten(objective), jax.tree.leaves(changes[0])
+    moves = {k: move for k, move in enumerate(moves) if not isinstance(move, SymbolicZero)}
+
+    def along(function: Callable[[Objective], Tree]) -> Tree:
+        def of_moving(moving: dict[int, Array]) -> Tree:
+            return function(structure.unflatten([moving.get(k, x) for k, x in enumerate(leaves)]))
+
+        return jax.jvp(of_moving, ({k: leaves[k] for k in moves},), (moves,))[1]
+
+    still = jax.tree.map(lambda x: SymbolicZero(jax.typeof(x).to_tangent_aval()), found)
+    if not moves:
+        return found, still
+    of_params, of_loss = tangents(objective, params, status.converged, along)
+    return found, (of_params, still[1]._replace(loss=of_loss))

@@ -56,6 +56,7 @@ class Result(Record):
             small.
         degenerate: Whether some of its components are large and cancel each other.
         starts: What became of each start.
+        history: The returned start's `loss` after each step, and its `stage`; `table` has both.
         notes: What the user should know before interpreting the model.
         settings: The solver, compression, starts and seed.
     """

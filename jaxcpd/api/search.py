@@ -53,6 +53,8 @@ class Search(NamedTuple):
         if compression is not None and not isinstance(compression, Joint):
             raise TypeError(f"compression must be Joint(...) or None, not {compression!r}.")
         named = isinstance(init, str)
+        if hasattr(init, "weights") and hasattr(init, "factors"):  # TensorLy's is a mapping too.
+            init = CP(init.weights, list(init.factors))
         if not (init in ("auto", "random") if named else isinstance(init, Result | Mapping | CP)):
             raise (ValueError if named else TypeError)(
                 "init must be 'auto', 'random', a Result, or a mapping from each data set's name "
@@ -77,7 +79,7 @@ class Search(NamedTuple):
         around = self._given(problem) if self._refines else None
         if problem.compressed and self.compression.size is None and around is None:
             return problem
-        return problem.compress(self.compression.size, around=around)
+        return problem.spanning(self.compression.size, around)
 
     def multistart(self, problem: Problem, **changes: Any) -> Outcome:
         """With any `changes` to the plan."""
@@ -182,7 +184,7 @@ def _ranked(objective: Objective, every: Outcome, plan: Plan) -> Outcome:
 
 
 def _misled(found: Found) -> bool:
-    before, (_, after, _, code) = found.every.leader.loss, found.best.leader
+    before, (_, after, _, code, _) = found.every.leader.loss, found.best.leader
     far = before - after > defaults.MISLED * abs(after)
     held = can_hold(found.problem.objective, defaults.WORTH_HOLDING)
     return far and code != Code.CONVERGED and held
@@ -205,7 +207,7 @@ def _check_memory(objective: Objective, count: int) -> None:
 
 
 def _finite(outcome: Outcome) -> Outcome:
-    objective, (params, loss, _, _) = outcome.objective, outcome.leader
+    objective, (params, loss, *_) = outcome.objective, outcome.leader
     if np.isfinite(loss):
         return outcome
     labels = objective.penalty_labels()

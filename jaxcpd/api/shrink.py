@@ -70,7 +70,7 @@ class Shrinking(NamedTuple):
 
     def refine(self, problem: Problem, every: Outcome) -> Found:
         """A plain fit that was given up is not refined."""
-        params, _, steps, code = every.leader
+        params, _, steps, code, _ = every.leader
         if self.forced or (code == Code.DEGENERATE and any(map(has_gaps, problem.fullest().terms))):
             loss = full_loss(every.objective, None, params, problem.executor)
             if any(self._needed(problem, every.objective, params, loss, k) for k in (None, steps)):
@@ -153,7 +153,7 @@ def _learned(
         objective = learn(objective, every, models, dispersion, executor)
         objective, dispersion = with_noise(objective, whole, models, problem.estimated, executor)
         before = full_loss(objective, None, params, executor).loss
-        params, loss, _, _ = multistart(objective, Given([params]), plan, "shrinking").leader
+        params, loss, *_ = multistart(objective, Given([params]), plan, "shrinking").leader
         if abs(before - loss) < defaults.SETTLED * dispersion + objective.rounding(np.array(loss)):
             return objective, params, dispersion, done == 0
     return objective, params, dispersion, False

@@ -103,9 +103,10 @@ class Inputs:
             )
         sets = named_sets(found)
         self._compare_labels(sets)
+        _give_losses(sets, self.options, self._offset)
         for step, mode in self.options.steps:
             sets = step(sets, mode)
-        _describe(sets, self.options, self._offset)
+        _describe(sets, self.options)
         return cpd.equal_blocks(sets) if self.options.equal_blocks else sets
 
     def _offset(self, source: str, name: str, data: cpd.Data) -> Any:
@@ -208,13 +209,16 @@ class Inputs:
         return settings
 
 
-def _describe(sets: dict[str, cpd.Data], options: Namespace, offset: Callable[..., Any]) -> None:
+def _describe(sets: dict[str, cpd.Data], options: Namespace) -> None:
     if options.equal_blocks and options.sigma:
         raise UsageError("--equal-blocks sets every sigma, so leave out --sigma.")
     for key in ("sigma", "weight"):
         pairs = [(n, number(word, flag(key))) for n, word in map(targeted, getattr(options, key))]
         for name, value in by_target(pairs, list(sets), flag(key), "data set").items():
             setattr(sets[name], key, value)
+
+
+def _give_losses(sets: dict[str, cpd.Data], options: Namespace, offset: Callable[..., Any]) -> None:
     losses = []
     for first, *words in options.loss:
         target, kind = targeted(first)

@@ -11,7 +11,7 @@ from jaxcpd.compression.joint import Group, Pool, Slot
 from jaxcpd.compression.latent import LatentStep
 from jaxcpd.couplings.block import Params
 from jaxcpd.forms.projection import Projection
-from jaxcpd.linalg.arrays import Scalar, hermitian, nothing, squared
+from jaxcpd.linalg.arrays import Array, Scalar, add_up, hermitian, nothing, squared, unit
 from jaxcpd.linalg.cp import CP, absorb
 from jaxcpd.linalg.products import gram, mttkrp
 from jaxcpd.linalg.subspaces import leading, lower, orthonormal, outside, probe, whitened
@@ -127,6 +127,28 @@ class Gradient:
         return [span, gradient, leading([move], moves)[0]]
 
 
+def spans(
+    groups: Sequence[Group], whole: Objective, models: Mapping[str, CP], with_gradient: bool
+) -> dict[Pool, Array]:
+    """For each pool, columns that span some models and, from a pass, the data's pull on them."""
+    found = {pool: pool.span(models) for group in groups for pool in group.pools}
+    if not with_gradient:
+        return found
+    projections = {
+        term.name: term.form.project(list(map(_own_basis, models[term.name].factors)))
+        for term in whole.terms
+        if term.form.compressible
+    }
+    pulls = {
+        p: _slope(p, span, projections, whole.precisions, models)[0] for p, span in found.items()
+    }
+    return {p: orthonormal(span, unit(outside(span, pulls[p]))) for p, span in found.items()}
+
+
+def _own_basis(factor: Array) -> Array | None:
+    return orthonormal(unit(factor)) if len(factor) > factor.shape[1] else None
+
+
 def _extras(rank: int, narrow: bool) -> tuple[int, int]:
     """How many directions a basis takes from the gradient, and how many from the move."""
     few = min(rank, defaults.SPARE // 2)
@@ -153,5 +175,5 @@ def _slope(
         curvatures.append(coordinates @ grams @ hermitian(coordinates))
         if (own := projection.bases[axis]) is not None:
             stray = outside(own, factor)
-            missed += np.vdot(stray, stray @ grams).real
-    return np.sum(pulls, axis=0), np.sum(curvatures, axis=0), missed
+            missed += (stray.conj() * (stray @ grams)).real.sum()
+    return add_up(pulls), add_up(curvatures), missed

@@ -71,18 +71,19 @@ def joint_bases(
     projections: Mapping[str, Projection],
     precisions: Mapping[str, Scalar],
     size: int | None,
-    around: Mapping[str, CP] | None = None,
+    around: Mapping[Pool, Array] | None = None,
 ) -> dict[Slot, Array | None]:
     """For each pool, the leading singular vectors of its unfoldings side by side (Eq. 9 of Cohen et
     al. 2016).
 
     Each unfolding is divided by its noise level, and is already projected along its other axes.
+    The bases also span any columns that are `around`.
     """
     bases: dict[Slot, Array | None] = {}
     for group in groups:
         sizes = [size or pool.rank + defaults.SPARE for pool in group.pools]
         basis = None
-        extra = [pool.span(around) for pool in group.pools] if around else []
+        extra = [around[pool] for pool in group.pools] if around else []
         if (
             sum(sizes) * (1 if size else defaults.WORTH_COMPRESSING)
             + sum(e.shape[1] for e in extra)

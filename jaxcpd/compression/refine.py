@@ -58,7 +58,7 @@ def _refined(cores: Cores, start: Start, plan: Plan, to_beat: float, like: int) 
     small = whole.work <= defaults.UNCOMPRESSED_WORK and executor.on_numpy(whole, solver, 1)
     small &= all(mode.latent_basis is None for mode in cores.objective.modes)
     if small and to_beat == np.inf:
-        return _solved(last.followed(Cores.of(in_memory(whole), {}, executor), point), plan)
+        return _solved(last.followed(Cores.of(in_memory(whole), {}, executor), point), start, plan)
     prospect = Prospect.of(last, start, solver.tol, executor)
     earlier: tuple[Models | None, Tree] = None, {}
     steps, tilts = 0, not (small or any(mode.full for mode in whole.modes))
@@ -74,7 +74,7 @@ def _refined(cores: Cores, start: Start, plan: Plan, to_beat: float, like: int) 
             )
             cores = Cores.of(whole, bases, executor)
         last = last.followed(cores, point)
-        outcome = _solved(last, plan, prospect.negligible, steps, like if tilts else 1)
+        outcome = _solved(last, start, plan, prospect.negligible, steps, like if tilts else 1)
         steps += outcome.leader.steps * (len(plan.solvers) == 1)
         start, plan = outcome.leader, outcome.plan
         if last.cores.lossless or start.code == Code.NON_FINITE:
@@ -95,7 +95,7 @@ def _refined(cores: Cores, start: Start, plan: Plan, to_beat: float, like: int) 
 
 
 def _solved(
-    last: Round, plan: Plan, negligible: float = 0, taken: int = 0, like: int = 1
+    last: Round, earlier: Start, plan: Plan, negligible: float = 0, taken: int = 0, like: int = 1
 ) -> Outcome:
     """Solve a round. The final solver has `taken` some steps already."""
     objective, (*firsts, final) = last.objective, plan.solvers
@@ -105,7 +105,8 @@ def _solved(
     rest = plan._replace(solvers=solvers, negligible=0 if last.cores.lossless else negligible)
     outcome = multistart(objective, Given([last.params]), rest, "refining", like)
     plan = plan._replace(solvers=plan.solvers[-len(outcome.plan.solvers) :])
-    return Outcome(last.cores.objective, outcome.starts, plan)
+    end = outcome.leader._replace(history=earlier.history + outcome.leader.history)
+    return Outcome(last.cores.objective, [end], plan)
 
 
 def _is_loose(last: Round, plan: Plan) -> bool:

@@ -2,10 +2,11 @@
 
 from typing import ClassVar, Literal
 
+import jax
 import numpy as np
 
 from jaxcpd.constraints.base import Constraint
-from jaxcpd.linalg.arrays import Array, namespace, one_at_a_time
+from jaxcpd.linalg.arrays import Array, hermitian, namespace, one_at_a_time
 
 
 class Orthogonal(Constraint):
@@ -36,8 +37,14 @@ class Orthogonal(Constraint):
 
     def project(self, factor: Array, stiffness: Array, anchor: Array) -> Array:
         xp = namespace(factor, stiffness)
-        left, _, right = one_at_a_time(
-            lambda m: tuple(xp.linalg.svd(m, full_matrices=False)),
-            xp.nan_to_num(factor * stiffness),
+        matrix = xp.nan_to_num(factor * stiffness)
+        left, values, right = one_at_a_time(
+            lambda m: tuple(xp.linalg.svd(m, full_matrices=False)), matrix
         )
-        return left @ right
+        if xp is np:
+            return left @ right
+        # This is zero, but has the polar factor's derivative, which equal values do not upset.
+        change = (matrix - jax.lax.stop_gradient(matrix)) @ hermitian(right)
+        values, inside = xp.where(values > 0, values, 1)[None], hermitian(left) @ change
+        turn = (inside - hermitian(inside)) / (values + values.T)
+        return (left + left @ turn + (change - left @ inside) / values) @ right

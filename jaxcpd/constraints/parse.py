@@ -57,6 +57,24 @@ def parse_constraints(given: Any, modes: Mapping[str, Sequence[str]]) -> list[Re
     return requests
 
 
+def replaced(
+    requests: Sequence[Request], given: Any, modes: Mapping[str, Sequence[str]], labels: Labels
+) -> tuple[list[Request], set[str]]:
+    """The requests with other constraints for the keys that are `given`, and the modes of those."""
+    new = [request.labelled(labels) for request in parse_constraints(given, modes)]
+    keys = (
+        given if isinstance(given, Mapping) else () if given is None else all_modes(modes.values())
+    )
+    slots = {key if isinstance(key, tuple) else (None, key) for key in keys}
+    old = [r for r in requests if (r.name, r.mode) in slots and not r.implied]
+    if not labels and any(request.by_labels for request in old):
+        raise ValueError(
+            "These constraints follow the spacing of labels, which a JAX transformation has "
+            "dropped. Close over the problem rather than passing it as an argument."
+        )
+    return [r for r in requests if r not in old] + new, {mode for _, mode in slots}
+
+
 def ridge_of(requests: Sequence[Request], name: str, modes: Sequence[str]) -> Scalar | None:
     mine = (r for r in requests if r.mode in modes and r.name in (None, name))
     strengths = [s for r in mine if (s := r.constraint.ridge()) is not None]

@@ -24,7 +24,7 @@ class Proximal(Constraint):
     order of columns; the result keeps whichever of those matter.
     """
 
-    function: Function = static()
+    function: Function
     takes_step: bool = static()
     invariant: tuple[bool, bool, bool] = static()
 
@@ -50,6 +50,8 @@ class Proximal(Constraint):
         arguments = (jax.ShapeDtypeStruct(shape, dtype), 1.0)[: 1 + self.takes_step]
         function = self.function.checked(f"Proximal on {what}", [shape], *arguments, real=False)
         rng, bound = np.random.default_rng(0), changed(self, function=function)
+        if function.closure:  # It cannot be tried, so everything is taken to matter.
+            return bound
         drawn = rng.standard_normal(shape).astype(dtype)
         with jax.enable_x64(True), jax.ensure_compile_time_eval():
             inside = np.asarray(bound.project(drawn, np.ones(()), drawn))
@@ -66,9 +68,7 @@ class Proximal(Constraint):
         return changed(bound, invariant=invariant)
 
     def project(self, factor: Array, stiffness: Array, anchor: Array) -> Array:
-        return compiled(
-            _projected, factor, stiffness, function=self.function, steps=self.takes_step
-        )
+        return compiled(_projected, factor, stiffness, self.function, steps=self.takes_step)
 
 
 def _projected(factor: Array, stiffness: Array, function: Function, steps: bool) -> Array:

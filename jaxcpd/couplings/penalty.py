@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxcpd.data.function import Function, learnable
 from jaxcpd.linalg.arrays import Array, Tree
-from jaxcpd.linalg.node import Node, changed, static
+from jaxcpd.linalg.node import Node, changed
 
 
 class Penalty(Node):
@@ -18,7 +18,7 @@ class Penalty(Node):
             the values are learned in the same fit and returned in `result.parameters`.
     """
 
-    function: Function = static()
+    function: Function
     initial: Tree
 
     def __init__(self, function: Callable[..., Any], params: Tree = None) -> None:

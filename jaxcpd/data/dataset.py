@@ -4,11 +4,14 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, TypeAlias
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.losses import as_loss
 from jaxcpd.data.stored import Sliced, Values, behind, unmasked
+from jaxcpd.linalg.arrays import is_traced
 
 Steps: TypeAlias = tuple[tuple[str, int, np.ndarray], ...]
 """What has been done to values, in order: "center" or "scale", the axis, and the means or sizes."""
@@ -18,9 +21,9 @@ class Data:
     """One measured array, the names of its modes, and what is known of its noise.
 
     Args:
-        values: An array of order 2 or more: NumPy, JAX, masked, xarray, SciPy or pydata sparse, or
-            anything with `shape`, `dtype` and NumPy slicing, such as a memmap or an HDF5 data set.
-            It is never changed. NaN means missing.
+        values: An array of order 2 or more: NumPy, JAX, masked, xarray, sparse (SciPy, pydata or
+            JAX), or anything with `shape`, `dtype` and NumPy slicing, such as a memmap or an HDF5
+            data set. It is never changed. NaN means missing.
         modes: A name for each axis. Modes of one name are coupled across data sets, and a name
             that is repeated within a data set is one factor. By default a `DataArray`'s dims, or
             `mode0`, `mode1`, ...
@@ -54,7 +57,9 @@ class Data:
                 if dim in values.indexes
             }
             modes = values.dims if modes is None else modes
-            values = behind(values)
+            values = values.variable
+        elif is_xarray(values, "Variable") and modes is None:
+            modes = values.dims
         if absent not in ("zero", "missing"):
             raise ValueError(f"absent must be 'zero' or 'missing', not {absent!r}.")
         self.values = as_array(values, absent == "missing")
@@ -66,7 +71,7 @@ class Data:
             )
         self.modes = tuple(str(mode) for mode in modes)
         self.sigma = sigma
-        self.weight = weight
+        self.weight, self.absent = weight, absent
         self.loss = as_loss(loss)
 
     def __repr__(self) -> str:
@@ -89,8 +94,19 @@ def is_xarray(value: Any, kind: str) -> bool:
 
 def as_array(values: Values, absent_is_missing: bool = False) -> Values:
     """Something with a shape, a dtype and slicing, where NaN marks the missing entries."""
+    if hasattr(values, "nse"):
+        return Entries.of_jax(values, absent_is_missing)
     if hasattr(values, "nnz"):
         return Entries.of(values, absent_is_missing)
+    if hasattr(getattr(values, "_meta", None), "nnz"):  # Dask's chunks are sparse.
+        return Entries.of(values.compute(), absent_is_missing)
+    if is_xarray(values, "Variable"):
+        return as_array(behind(values), absent_is_missing)
+    if isinstance(values, jax.Array):
+        values = _unsharded(values)
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind == "V" and jnp.issubdtype(dtype, jnp.floating):
+        values = values.astype(np.float32)  # NumPy knows no bfloat16 or float8.
     values = unmasked(values)
     dtype = getattr(values, "dtype", None)
     if isinstance(values, np.ndarray) or not hasattr(values, "shape"):
@@ -98,6 +114,15 @@ def as_array(values: Values, absent_is_missing: bool = False) -> Values:
     if isinstance(dtype, str | type):
         return Sliced(values, getattr(values, "chunks", None))
     return values if isinstance(dtype, np.dtype) else np.asarray(values)
+
+
+def _unsharded(values: jax.Array) -> Values:
+    """Explicit sharding would make every product ask where its result is to go."""
+    if not any(jax.typeof(values).sharding.spec):
+        return values
+    if is_traced(values):
+        return jax.sharding.reshard(values, jax.sharding.PartitionSpec())
+    return np.asarray(values)
 
 
 def all_modes(modes: Iterable[Sequence[str]]) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxcpd import defaults
 from jaxcpd.data.checks import fits_in_memory
 from jaxcpd.data.stored import Values, in_memory, unmasked
-from jaxcpd.linalg.arrays import double
+from jaxcpd.linalg.arrays import double, is_traced
 from jaxcpd.linalg.products import mode_product
 from jaxcpd.linalg.subspaces import orthonormal, probe
 
@@ -39,6 +39,21 @@ class Entries:
         values = np.add.reduceat(values, firsts) if len(values) else values
         shape = tuple(map(int, array.shape))
         return cls(indices[:, firsts], values, shape, missing or bool(np.isnan(fill)))
+
+    @classmethod
+    def of_jax(cls, array: Any, missing: bool) -> "Entries":
+        """From a BCOO or BCSR array, which may be padded with positions that lie outside it."""
+        from scipy.sparse import coo_array
+
+        array = array.to_bcoo() if hasattr(array, "to_bcoo") else array
+        if is_traced(array):
+            raise TypeError(
+                "A sparse array cannot be traced. Pass its dense values, with NaN for gaps."
+            )
+        array = array.update_layout(n_batch=0, n_dense=0)
+        indices, values = np.asarray(array.indices), np.asarray(array.data, double(array.dtype))
+        inside = (indices < np.array([array.shape])).all(axis=1)
+        return cls.of(coo_array((values[inside], tuple(indices[inside].T)), array.shape), missing)
 
     @classmethod
     def observed_in(cls, array: Values) -> "Entries":

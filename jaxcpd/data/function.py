@@ -6,22 +6,34 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxcpd.linalg.arrays import Array, Tree, double, is_traced
 
 
+@jax.tree_util.register_pytree_node_class
 @dataclasses.dataclass(frozen=True)
 class Function:
     """Equal to another only if it computes the same thing.
 
     JAX reuses a compiled program whenever it meets the same function object, even if a global that
     the function reads has changed since. The fingerprint of its trace prevents that.
+
+    One that closes over traced values, such as a strength, has those as its leaves.
     """
 
     call: Callable[..., Any] = dataclasses.field(compare=False)
     identity: int = 0
     fingerprint: str = ""
+    closure: tuple[Array, ...] = ()
+
+    def tree_flatten(self) -> tuple[tuple, "Function"]:
+        return self.closure, dataclasses.replace(self, closure=())
+
+    @classmethod
+    def tree_unflatten(cls, bare: "Function", closure: tuple) -> "Function":
+        return dataclasses.replace(bare, closure=tuple(closure))
 
     @classmethod
     def of(cls, call: Any, what: str) -> "Function":
@@ -35,9 +47,7 @@ class Function:
         """Trace the function on abstract arguments, and require a result of one of the shapes."""
         with jax.enable_x64(True):
             try:
-                traced, result = jax.make_jaxpr(lambda *a: self.call(*a), return_shape=True)(
-                    *arguments
-                )
+                traced, result = jax.make_jaxpr(lambda *a: self(*a), return_shape=True)(*arguments)
             except Exception as error:
                 raise TypeError(
                     f"{what} failed when called with JAX arrays. It must use jax.numpy, and not "
@@ -46,13 +56,33 @@ class Function:
         if getattr(result, "shape", None) not in shapes or (real and result.dtype.kind == "c"):
             wanted = f"an array of shape {shapes[0]}" if shapes[0] else "one real number"
             raise TypeError(f"{what} must return {wanted}, but returns {result}.")
+        if is_traced(traced.consts):
+            return self._opened(arguments)
         digest = hashlib.sha256(str(traced).encode())
         for constant in traced.consts:
-            digest.update(b"" if is_traced(constant) else np.asarray(constant).tobytes())
+            digest.update(np.asarray(constant).tobytes())
         return dataclasses.replace(self, fingerprint=digest.hexdigest())
 
     def __call__(self, *arguments: Tree) -> Array:
-        return self.call(*arguments)
+        return self.call(*self.closure, *arguments)
+
+    def _opened(self, arguments: Tree) -> "Function":
+        """Its trace under the caller's settings, with what it closes over as first arguments."""
+        structs = jax.eval_shape(lambda own: own, arguments)
+        traced = jax.make_jaxpr(lambda *a: self(*a))(*structs)
+        program, count = traced.jaxpr, len(traced.consts)
+
+        def call(*given: Tree) -> Array:
+            leaves = jax.tree.leaves(given)
+            inputs = (*program.constvars, *program.invars)
+            cast = [jnp.asarray(x, var.aval.dtype) for x, var in zip(leaves, inputs, strict=True)]
+            found = jax.core.eval_jaxpr(program, cast[:count], *cast[count:])[0]
+            like = jnp.result_type(leaves[count])
+            return found.astype(like if found.dtype.kind == "c" else jnp.finfo(like).dtype)
+
+        identity = id(self.call.__code__) if hasattr(self.call, "__code__") else self.identity
+        fingerprint = hashlib.sha256(str(program).encode()).hexdigest()
+        return Function(call, identity, fingerprint, tuple(traced.consts))
 
 
 def learnable(params: Tree) -> Tree:

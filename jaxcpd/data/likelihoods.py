@@ -17,6 +17,8 @@ from jaxcpd.linalg.node import changed
 class Likelihood(Loss):
     """Twice the log-likelihood that a model loses against a perfect fit."""
 
+    offset: Any = None
+
     deviance: ClassVar[bool] = True
     has_link: ClassVar[bool] = True
 
@@ -39,8 +41,6 @@ class Likelihood(Loss):
 
 class Counts(Likelihood):
     """The model is of rates: counts over their offsets."""
-
-    offset: Any = None
 
     nonnegative: ClassVar[bool] = True
 
@@ -65,6 +65,9 @@ class Counts(Likelihood):
 
     def constant(self, mean: Scalar) -> Scalar:
         return mean
+
+    def exposure(self) -> Array | None:
+        return self.offset
 
     def __call__(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
         return self._losses(self.mean(observed), self.mean(modelled), sigma)
@@ -175,36 +178,52 @@ class Bernoulli(Likelihood):
 
     The model is of the log odds, and sigma is 1 unless given. Classes that the model separates
     would send it to infinity, so log odds beyond 30 either way add their excess squared, over 100.
+
+    Args:
+        offset: Is added to the log odds. `center` sets it to those of the base rate.
     """
 
     sigma: ClassVar[float | None] = 1.0
     closed_form: ClassVar[bool] = True
 
+    def bind(self, name: str, values: Values, weighted: bool) -> Loss:
+        if self.offset is None:
+            return self
+        with np.errstate(over="ignore"):
+            check_positive(name, "exponential of the offset", values, np.exp(self.offset))
+        return changed(self, offset=np.where(np.isfinite(self.offset), self.offset, 0.0))
+
+    def centred(self, mean: Array, count: Array) -> "Bernoulli":
+        """Half a sample of each class keeps the log odds finite."""
+        share = (np.nan_to_num(mean) * count + 0.5) / (count + 1)
+        return Bernoulli(np.log(share / (1 - share)))
+
     def check(self, name: str, block: Array) -> None:
         if block.dtype.kind == "c" or (abs(block * (1 - block)) > 0).any():
             raise ValueError(
                 f"Data set {name!r} has a Bernoulli loss, so it must hold only 0, 1 or NaN. Give "
-                "each class a column, and do not centre them."
+                "each class a column."
             )
 
     def working(self, values: Array) -> Array:
-        """The log odds after one Newton step from 0."""
-        return 4.0 * values - 2
+        """The log odds after about one Newton step from 0."""
+        return 4 * (values - self._base)
 
     def mean(self, modelled: Array) -> Array:
-        xp = namespace(modelled)
-        return xp.exp(-xp.logaddexp(0, -modelled))
+        return _logistic(self._odds(modelled))
 
     def limit(self) -> float:
         return defaults.SURE_ODDS
 
     def constant(self, mean: Scalar) -> Scalar:
         with np.errstate(divide="ignore"):
-            return np.clip(2 * np.arctanh(mean / 2), -defaults.SURE_ODDS, defaults.SURE_ODDS)
+            return np.clip(
+                2 * np.arctanh(np.clip(mean / 2, -1, 1)), -defaults.SURE_ODDS, defaults.SURE_ODDS
+            )
 
     def expansion(self, observed: Array, modelled: Array, sigma: Scalar) -> Expansion:
-        xp, signs = namespace(observed, modelled), observed / 2
-        surprise = xp.logaddexp(0, -signs * modelled)
+        xp, signs = namespace(observed, modelled), observed / 2 + 2 * self._base - 1
+        surprise = xp.logaddexp(0, -signs * self._odds(modelled))
         wrong = -xp.expm1(-surprise)
         excess = modelled - xp.clip(modelled, -defaults.SURE_ODDS, defaults.SURE_ODDS)
         weights = wrong * xp.maximum(1 - wrong, defaults.WRONG_CLASS_WEIGHT)
@@ -215,7 +234,19 @@ class Bernoulli(Likelihood):
         )
 
     def variance(self, modelled: Array, spread: Array, sigma: float) -> Array:
-        return self.mean(modelled) * self.mean(-modelled)
+        return self.mean(modelled) * _logistic(-self._odds(modelled))
+
+    def _odds(self, modelled: Array) -> Array:
+        return modelled if self.offset is None else modelled + self.offset
+
+    @property
+    def _base(self) -> Scalar:
+        return 0.5 if self.offset is None else _logistic(self.offset)
+
+
+def _logistic(odds: Array) -> Array:
+    xp = namespace(odds)
+    return xp.exp(-xp.logaddexp(0, -odds))
 
 
 def _floored(means: Array) -> tuple[Array, Array]:

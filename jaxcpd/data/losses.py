@@ -99,6 +99,10 @@ class Loss(Node):
         """The model that explains nothing of working values with this mean."""
         return 0.0
 
+    def exposure(self) -> Array | None:
+        """What each working value counts for in their mean, unless all count alike."""
+        return None
+
     def limit(self) -> float:
         """The size that a modelled value passes only if the data would have it infinite."""
         return np.inf
@@ -156,7 +160,7 @@ class Huber(Loss):
 class OwnLoss(Loss):
     """A user's JAX function of (observed, modelled), entry by entry."""
 
-    function: Function = static()
+    function: Function
     order: int = static()
 
     deviance: ClassVar[bool] = True

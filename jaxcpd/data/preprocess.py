@@ -10,6 +10,7 @@ from jaxcpd.data.checks import known
 from jaxcpd.data.dataset import Data, Steps, all_modes
 from jaxcpd.data.gather import named_sets
 from jaxcpd.data.levels import Levels
+from jaxcpd.data.likelihoods import Bernoulli
 from jaxcpd.data.stored import in_memory
 from jaxcpd.linalg.arrays import double, squared
 from jaxcpd.linalg.node import changed
@@ -19,7 +20,8 @@ def center(data: Any, mode: str) -> Any:
     """Subtract the mean across a mode from each data set that has it, ignoring missing entries.
 
     `data` is as in `fit`. One data set gives a `Data`, and several give {name: `Data`}. They
-    remember the means, and so does a result that is fitted to them.
+    remember the means, and so does a result that is fitted to them. Classes under `Bernoulli` stay
+    as they are, and get their base rate as an offset.
     """
     return _each(data, mode, "center")
 
@@ -88,7 +90,13 @@ def _each(data: Any, mode: str, kind: str) -> Any:
     known([mode], all_modes(own.modes for own in sets.values()), "mode", "mode")
     for name, own in sets.items():
         dtype, own = own.values.dtype, copy.copy(own)
-        for axis in (k for k, other in enumerate(own.modes) if other == mode):
+        axes = tuple(k for k, other in enumerate(own.modes) if other == mode)
+        if isinstance(own.loss, Bernoulli):
+            if axes and kind == "center":
+                counts = (~np.isnan(values := _floats(own))).sum(axes, keepdims=True)
+                own.loss = own.loss.centred(_mean(values, axes), counts)
+            axes = ()
+        for axis in axes:
             own = _stepped(own, kind, axis, None)
             narrow = np.result_type(dtype if dtype.kind in "fc" else float, "f4")
             own.values = own.values.astype(narrow, copy=False)

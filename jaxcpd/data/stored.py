@@ -36,9 +36,8 @@ class Sliced:
         return np.asanyarray(self.source[index])
 
 
-def behind(array: Any) -> Values:
-    """What holds the values of a `DataArray`. Its `data` would load a whole file."""
-    variable = array.variable
+def behind(variable: Any) -> Values:
+    """What holds the values of an `xarray.Variable`. Its `data` would load a whole file."""
     if variable.size <= defaults.WORTH_LOADING or variable._in_memory:
         return variable.data
     if not isinstance(variable[(slice(1),) * variable.ndim].data, np.ndarray):

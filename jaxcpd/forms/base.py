@@ -276,9 +276,10 @@ class Form(Node):
         """That of an entry under its loss."""
         return 1.0
 
-    def separates(self, factors: Factors) -> bool:
-        """Whether a model is on its way to infinity, as log odds are where classes separate."""
-        return False
+    @property
+    def limit(self) -> float:
+        """The size past which a model is on its way to infinity, as where classes separate."""
+        return np.inf
 
     def explained(self, factors: Factors, error: float) -> float:
         """The share that a model explains, which leaves a squared `error`."""

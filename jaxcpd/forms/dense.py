@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import jax
@@ -75,6 +75,10 @@ class Dense(Form):
         dtype = np.dtype(self.values.dtype)
         dtype = dtype.newbyteorder("=") if dtype.char in "fdFD" else double(dtype)
         return Dense(self.scale, np.asarray(in_memory(self.values), dtype))
+
+    def with_entries(self, name: str, taken: Callable[[Array], Array]) -> Form:
+        """The form of what a function takes from each array that has a number for every entry."""
+        return Dense(self.scale, taken(self.values))
 
     def padded(self, shape: Sequence[int], stored_shape: Sequence[int]) -> Form:
         return Dense(self.scale, pad(self.values, shape))

@@ -53,7 +53,7 @@ class Margins(NamedTuple):
 
 def mean_parts(values: Array, seen: Array, loss: Loss | None) -> list[Array]:
     """The numerator and denominator of a mean in which rates count by their offsets."""
-    if loss is None or loss.offset is None:
+    if loss is None or (exposure := loss.exposure()) is None:
         return [values.sum(), seen.sum() * (values.size / seen.size)]
-    shares = loss.offset * seen
+    shares = exposure * seen
     return [(values * shares).sum(), shares.sum() * (values.size / shares.size)]

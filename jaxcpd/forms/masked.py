@@ -86,8 +86,12 @@ class Masked(Form):
         return masked_work(self.shape, rank)
 
     def padded(self, shape: Sequence[int], stored_shape: Sequence[int]) -> Form | None:
+        return Masked.with_entries(self, "", lambda part: pad(part, shape))
+
+    def with_entries(self, name: str, taken: Callable[[Array], Array]) -> Self:
+        """The form of what a function takes from each array that has a number for every entry."""
         parts = {"values": self.values, "mask": self.mask, "weights": self.weights}
-        return changed(self, **jax.tree.map(lambda part: pad(part, shape), parts))
+        return changed(self, **jax.tree.map(taken, parts))
 
     def with_values(self, name: str, values: Values) -> Self:
         new = Masked.holding(values)

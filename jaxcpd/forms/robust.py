@@ -1,10 +1,10 @@
 """An array in memory, with or without gaps, under a loss other than squared error."""
 
 import functools
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
+import jax
 import numpy as np
 
 from jaxcpd import defaults
@@ -105,6 +105,14 @@ class Robust(Masked):
         pads = self.closed_form and self.loss.offset is None
         return super().padded(shape, stored_shape) if pads else None
 
+    def with_entries(self, name: str, taken: Callable[[Array], Array]) -> "Robust":
+        with jax.ensure_compile_time_eval():
+            if not self.loss.entrywise:
+                raise ValueError(
+                    f"The loss of {name!r} needs the whole array, so cannot be sampled."
+                )
+        return changed(super().with_entries(name, taken), loss=self.loss.with_offset(taken))
+
     def with_values(self, name: str, values: Values) -> "Robust":
         values = in_memory(values)
         if not is_traced(values):
@@ -152,8 +160,9 @@ class Robust(Masked):
     def typical_weight(self) -> float:
         return self.loss.typical_weight(abs(self.filler), self.sigma) if self.closed_form else 1.0
 
-    def separates(self, factors: Factors) -> bool:
-        return exceeds(factors, self.loss.limit() / self.scale)
+    @property
+    def limit(self) -> float:
+        return self.loss.limit() / float(self.scale)
 
     def explained(self, factors: Factors, error: float) -> float:
         return share_of_deviance(self, self.loss, self.filler, factors, error)
@@ -230,13 +239,6 @@ class Robust(Masked):
         return {}
 
 
-def exceeds(factors: Factors, limit: Scalar) -> bool:
-    """Whether a model has a larger entry. Only slices whose bound allows that are formed."""
-    first, *others = factors
-    bounds = abs(first) @ math.prod(abs(factor).max(axis=0) for factor in others)
-    return any(abs(expand([row[None], *others])).max() > limit for row in first[bounds > limit])
-
-
 def share_of_deviance(form: Form, loss: Loss, mean: Array, factors: Factors, error: float) -> float:
     """One less a model's loss over a constant's. Where that is no share, squared error serves."""
     if not loss.deviance:
@@ -244,7 +246,7 @@ def share_of_deviance(form: Form, loss: Loss, mean: Array, factors: Factors, err
     null = [np.ones((length, 1)) for length in form.shape]
     null[0] *= loss.constant(mean) / form.scale
     own, most = form.errors([factors, null])[:, 1]
-    rounding = defaults.EXACT_FIT**0.5
-    return (
-        float(min(1 - own / most, 1)) if own > -rounding and rounding < most < np.inf else 1 - error
-    )
+    if loss.has_link and most * form.scale**2 < defaults.TIE * form.entries:
+        return 0.0  # The data is constant, and leaves nothing to explain.
+    share = own / most if 0 < most < np.inf else np.nan
+    return float(1 - max(share, 0)) if share > -defaults.TIE else 1 - error

@@ -20,7 +20,7 @@ from jaxcpd.forms.entrywise import Entrywise
 from jaxcpd.forms.linearised import Linearised
 from jaxcpd.forms.margins import Margins
 from jaxcpd.forms.masked import Masked, masked_work
-from jaxcpd.forms.robust import Robust, exceeds, share_of_deviance
+from jaxcpd.forms.robust import Robust, share_of_deviance
 from jaxcpd.forms.sparse import SparseTensor
 from jaxcpd.linalg.arrays import Array, Scalar, is_traced, on_host, unit
 from jaxcpd.linalg.node import changed, declares, host
@@ -186,9 +186,9 @@ class Streamed(Form):
         own = sample.form.at_noise(self.sigma)
         return self._of_whole(own, own.noise_at(sample.lowered(factors, self.scale), error))
 
-    def separates(self, factors: Factors) -> bool:
-        loss = self.source.loss
-        return loss is not None and exceeds(factors, loss.limit() / self.scale)
+    @property
+    def limit(self) -> float:
+        return self.source.loss.limit() / float(self.scale) if self.source.loss else np.inf
 
     def explained(self, factors: Factors, error: float) -> float:
         loss, mean = self.source.loss, self.known.sums.mean

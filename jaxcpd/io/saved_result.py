@@ -8,6 +8,7 @@ import jax
 
 from jaxcpd.io.labelled import to_xarray
 from jaxcpd.linalg.cp import CP, parameters
+from jaxcpd.results.history import History
 from jaxcpd.results.record import R, Record
 from jaxcpd.results.start_table import StartTable
 
@@ -18,6 +19,7 @@ def save(result: Record, path: Any) -> None:
     record = _fields(result) | {
         "models": _records(result.models),
         "fused": result.fused and _records(result.fused),
+        "history": _fields(result.history),
         "parameters": _plain(result.parameters),
         "starts": _fields(result.starts) | {"cores": _records(result.starts.cores)},
     }
@@ -55,7 +57,9 @@ def _rebuilt(record: dict[str, Any]) -> dict[str, Any]:
     record = record if "fused" in record else _from_version_1(record)
     fused = record["fused"]
     models = {"models": _models(record["models"]), "fused": fused and _models(fused)}
-    return record | models | {"starts": StartTable(**starts)}
+    return (
+        record | models | {"starts": StartTable(**starts), "history": History(**record["history"])}
+    )
 
 
 def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
@@ -67,6 +71,7 @@ def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
     return (
         record
         | {"scored": scored, "preprocessing": {}, "slopes": {}, "noise": record["sigma"]}
+        | {"history": _fields(History.of([]))}
         | {"say": {}, "losses": {}, "discount": dict.fromkeys(record["models"], 1.0)}
         | {"fitted": {name: _fitted(record, name) for name in record["models"]}}
         | {"errors": {name: 1 - share for name, share in record["explained"].items()}}

@@ -2,20 +2,40 @@
 
 import math
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxcpd.linalg.arrays import Array, column_norms, sum_of_squares
 from jaxcpd.linalg.products import halves, khatri_rao
 
 
-class CP(NamedTuple):
-    """A sum of components: `weights[r]` times the outer product of column r of each factor.
-
-    TensorLy and TLViz accept it as it is.
-    """
-
+class _Pair(NamedTuple):
     weights: Array
     factors: list[Array]
+
+
+class CP(_Pair):
+    """A sum of components: `weights[r]` times the outer product of column r of each factor.
+
+    It is a named tuple, which TensorLy and TLViz accept as it is.
+    """
+
+    @property
+    def rank(self) -> int:
+        return self.factors[0].shape[-1]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(factor.shape[-2] for factor in self.factors)
+
+    @shape.setter
+    def shape(self, shape: tuple[int, ...]) -> None:
+        """TensorLy sets it after a change to the list of factors, which it follows anyway."""
+
+    def cp_copy(self) -> Any:
+        """A copy as TensorLy's own class, which its functions may change."""
+        from tensorly.cp_tensor import CPTensor
+
+        return CPTensor(self).cp_copy()
 
 
 def absorb(model: CP, axis: int = 0) -> list[Array]:
@@ -48,6 +68,13 @@ def squared_distance(factors: Sequence[Array], tensor: Array) -> Array:
     else:
         residual = residual - tensor
     return sum_of_squares(residual, len(factors))
+
+
+def exceeds(factors: Sequence[Array], limit: float) -> bool:
+    """Whether a model has a larger entry. Only slices whose bound allows that are formed."""
+    first, *others = factors
+    bounds = abs(first) @ math.prod(abs(factor).max(axis=0) for factor in others)
+    return any(abs(expand([row[None], *others])).max() > limit for row in first[bounds > limit])
 
 
 def parameters(lengths: Sequence[float], rank: int) -> float:

@@ -2,25 +2,33 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxcpd.linalg.arrays import Array, double, hermitian, unit
+from jaxcpd.linalg.arrays import Array, double, hermitian, is_traced, unit
 from jaxcpd.linalg.cp import CP
 
 
-def match_score(a: CP, b: CP) -> float:
+def match_score(a: CP, b: CP) -> Any:
     """The factor match score of two models, from 0 to 1; blind to order, sign and scale.
 
     Two components score the product, over modes, of the absolute cosines between their columns.
     Components are paired to make the total greatest, and the mean over pairs is returned. If the
     ranks differ, the larger model's spare components are left out. A zero column scores 0, and a
-    NaN entry counts as 0.
+    NaN entry counts as 0. It can be traced, and is differentiable for the best pairing.
     """
     first, second = _factors(a), _factors(b)
     shapes = [tuple(len(factor) for factor in factors) for factors in (first, second)]
     if shapes[0] != shapes[1]:
         raise ValueError(f"Cannot match a model of shape {shapes[0]} with one of {shapes[1]}.")
+    if is_traced((first, second)):
+        from optax.assignment import hungarian_algorithm  # Slow to import.
+
+        pairs = jnp.asarray(math.prod(cosines(_tame(x), _tame(y)) for x, y in zip(first, second)))
+        return jnp.minimum(pairs[hungarian_algorithm(-jax.lax.stop_gradient(pairs))].mean(), 1)
     return float(match_scores(first, [factor[None] for factor in second])[0])
 
 
@@ -32,7 +40,7 @@ def match_scores(factors: Sequence[Array], stacks: Sequence[Array]) -> np.ndarra
 
 def cosines(a: Array, b: Array) -> np.ndarray:
     """The absolute cosine between each column of one matrix and each of another."""
-    return np.abs(hermitian(unit(a)) @ unit(b))
+    return abs(hermitian(unit(a)) @ unit(b))
 
 
 def assign(costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -71,7 +79,7 @@ def assign(costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _factors(model: CP) -> list[np.ndarray]:
     try:
         _, factors = model
-        matrices = [np.asarray(factor) for factor in factors]
+        matrices = [factor if is_traced(factor) else np.asarray(factor) for factor in factors]
     except (TypeError, ValueError):
         matrices = []
     if not matrices or any(m.ndim != 2 or m.shape[1] != matrices[0].shape[1] for m in matrices):
@@ -84,6 +92,8 @@ def _factors(model: CP) -> list[np.ndarray]:
 
 def _tame(factor: np.ndarray) -> np.ndarray:
     """Zero for entries that are not finite, and columns that can be squared."""
-    factor = np.where(np.isfinite(factor), factor, 0).astype(double(factor.dtype))
-    peaks = np.abs(factor).max(axis=-2, keepdims=True)
-    return factor / np.where(peaks > 0, peaks, 1)
+    xp = jnp if is_traced(factor) else np
+    factor = xp.where(xp.isfinite(factor), factor, 0)
+    factor = factor.astype(double(factor.dtype)) if xp is np else factor
+    peaks = abs(factor).max(axis=-2, keepdims=True)
+    return factor / xp.where(peaks > 0, peaks, 1)

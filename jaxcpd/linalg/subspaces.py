@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from jaxcpd import defaults
-from jaxcpd.linalg.arrays import Array, add_up, hermitian, namespace, one_at_a_time
+from jaxcpd.linalg.arrays import Array, add_up, hermitian, namespace, one_at_a_time, phase
 
 
 def orthonormal(*matrices: Array) -> Array:
@@ -35,7 +35,13 @@ def leading(matrices: Sequence[Array], size: int) -> tuple[Array, Array]:
         # The right singular vectors are not wanted, and would be most of the work.
         matrix = hermitian(xp.linalg.qr(hermitian(matrix), mode="r"))
     left, values = one_at_a_time(lambda m: xp.linalg.svd(m, full_matrices=False)[:2], matrix)
-    return left[:, :size], values[:size]
+    return upright(left[:, :size]), values[:size]
+
+
+def upright(basis: Array) -> Array:
+    """With signs that depend on the columns alone, and not on how they were found."""
+    along = np.sin(np.arange(len(basis))[:, None] ** 2 + 1.0).astype(basis.real.dtype)
+    return basis * phase((basis.conj() * along).sum(axis=0, keepdims=True))
 
 
 def leading_of_sum(

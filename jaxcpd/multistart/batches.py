@@ -1,5 +1,6 @@
 """Many starts through one solver, in bounded memory."""
 
+import collections
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -18,12 +19,19 @@ from jaxcpd.solvers.driver import Code, State
 
 
 class Start(NamedTuple):
-    """Where one start stands, on the host."""
+    """Where one start stands, on the host, and its losses by step in each stage so far."""
 
     params: Tree
     loss: float
     steps: int
     code: Code
+    history: tuple[tuple[str, np.ndarray], ...] = ()
+
+    def after(self, earlier: "Start") -> "Start":
+        """As the sequel to another."""
+        return self._replace(
+            steps=earlier.steps + self.steps, history=earlier.history + self.history
+        )
 
 
 def run_starts(
@@ -45,14 +53,21 @@ def run_starts(
     room, shortest, longest = _sizes(objective, solver, placement)
     offset, chunk, converged = float(objective.offset), shortest, list[tuple[float, int]]()
     under_way, numbers, made, best = list[State](), np.arange(0), 0, np.inf
-    check = defaults.HOPELESS_STEPS
+    check, trails = defaults.HOPELESS_STEPS, collections.defaultdict[int, list[np.ndarray]](list)
     while made < len(points) or len(numbers):
         vacant = (max(room, placement.width) - len(numbers)) // placement.width * placement.width
         if new := range(made, min(len(points), made + vacant)):
-            under_way.append(placement.begin(_made(objective, solver, points, new, placement)))
+            under_way.append(
+                placement.begin(_made(objective, solver, points, new, placement, longest + 1))
+            )
             numbers, made = np.append(numbers, new), new.stop
         before = joined(under_way)
-        states = placement.advance(before, chunk)
+        # NumPy writes into it, so each start has its own row.
+        trail = np.zeros((len(numbers), longest + 1))
+        states = placement.advance(before._replace(trail=trail), chunk)
+        for number, row, old, now in zip(numbers, states.trail, before.steps, states.steps):
+            trails[number].append(row[np.arange(old + 1, now + 1) % len(row)] + offset)
+        states = states._replace(trail=None)
         errors, steps, codes = states.iterate.error, states.steps, states.code.copy()
         losses = np.where(codes == Code.NON_FINITE, np.inf, errors) + offset
         with np.errstate(invalid="ignore"):
@@ -78,8 +93,9 @@ def run_starts(
         if not running.all():
             ends = each_row(placement.params(rows_of(states, ~running)))
             for k, params in zip(np.flatnonzero(~running), ends):
+                history = ((solver.describe(), np.concatenate(trails.pop(numbers[k]))),)
                 ended[int(numbers[k])] = Start(
-                    params, float(losses[k]), int(steps[k]), Code(codes[k])
+                    params, float(losses[k]), int(steps[k]), Code(codes[k]), history
                 )
             states, numbers = rows_of(states, running), numbers[running]
         under_way = []
@@ -112,12 +128,14 @@ def _made(
     points: StartingPoints,
     numbers: range,
     placement: Placement,
+    length: int,
 ) -> Tree:
     """Starting points. Under ALS, random ones are orthonormal before and after a first sweep.
 
     From a random start, ALS often puts two columns on one component and none on another, and then
     crawls for thousands of sweeps. This keeps them apart (Sharan and Valiant, 2017). More such
-    sweeps would lead most starts to one optimum, which on real data is often not the best.
+    sweeps would lead most starts to one optimum, which on real data is often not the best. It
+    keeps a trail of the usual `length`, so that one program serves.
     """
     params, random = points.make(numbers)
     free = [
@@ -130,6 +148,7 @@ def _made(
     if not (solver.alternates and random.any() and free):
         return params
     states = placement.begin(_orthonormal(rows_of(params, random), free))
+    states = states._replace(trail=np.zeros((len(states.code), length)))
     swept = _orthonormal(placement.params(placement.advance(states, 1)), free)
     return replaced_rows(params, random, swept)
 

@@ -80,8 +80,8 @@ def multistart(
             objective, solver, points, placement, plan.executor, horizon, plan.hopeless
         ):
             for k, end in ended.items():
-                earlier = starts[numbers[k]].steps if numbers[k] in starts else 0
-                starts[numbers[k]] = end._replace(steps=earlier + end.steps)
+                end = end._replace(history=tuple((f"{activity}: {n}", x) for n, x in end.history))
+                starts[numbers[k]] = end.after(starts[numbers[k]]) if numbers[k] in starts else end
             progress.report(activity, share)
         outcome = Outcome(objective, [starts[k] for k in range(len(starts))], plan)
         if not later or outcome.leader.code != Code.MAX_STEPS:
@@ -99,7 +99,7 @@ def resumed(outcome: Outcome, numbers: Sequence[int], plan: Plan) -> Outcome:
     starts = list(outcome.starts)
     rest = multistart(outcome.objective, Given([starts[k].params for k in numbers]), plan)
     for k, end in zip(numbers, rest.starts):
-        starts[k] = end._replace(steps=starts[k].steps + end.steps)
+        starts[k] = end.after(starts[k])
     return rest._replace(starts=starts)
 
 

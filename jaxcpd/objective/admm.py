@@ -62,11 +62,21 @@ def constrained_minimiser(block: Block, constraints: Constraints) -> Params:
 
 def projected_gradient(block: Block, constraints: Constraints) -> Array:
     """The projected gradient's squared norm, in units of the loss that it promises to shed."""
-    grams = {name: _only_diagonal(gram) for name, gram in block.grams.items()}
-    stiffness = _stiffness(block, grams, constraints)
+    stiffness = scaled(1 / _bound(block), safe_stiffness(block, constraints))
     _, safe, bound = _gradient_step(block, constraints, stiffness)
     step = scaled(bound, difference(safe, block.params))
     return inner(step, _times(stiffness, step))
+
+
+def safe_stiffness(block: Block, constraints: Constraints) -> Params:
+    """One for which a projected gradient step is sure to descend."""
+    grams = {name: _only_diagonal(gram) for name, gram in block.grams.items()}
+    return scaled(_bound(block), _stiffness(block, grams, constraints))
+
+
+def _bound(block: Block) -> int:
+    """A Gram matrix is at most its size times its diagonal."""
+    return 2 * max(leaf.shape[-1] for leaf in block.params.values())
 
 
 def _gradient_step(
@@ -74,8 +84,7 @@ def _gradient_step(
 ) -> tuple[Params, Params, int]:
     """The scaled gradient, a projected step along it that is sure to descend, and their ratio."""
     start, slide = block.params, jax.tree.map(jnp.divide, block.descent, stiffness)
-    # A Gram matrix is at most its size times its diagonal.
-    bound = 2 * max(leaf.shape[-1] for leaf in start.values())
+    bound = _bound(block)
     safe = constraints.project(moved(start, 1 / bound, slide), scaled(bound, stiffness), start)
     return slide, safe, bound
 

@@ -151,7 +151,7 @@ class Objective(Node):
     @property
     def energy(self) -> Scalar:
         """The loss of a model of zero."""
-        return sum(term.precision for term in self.terms)
+        return sum(term.energy for term in self.terms)
 
     @property
     def cancelling(self) -> Scalar:
@@ -329,7 +329,7 @@ class Objective(Node):
                     weights[name] = weights[name] * overlap / column_norms(made) ** 2
         if self.tied:
             shares = (t.precision * weights[t.name] / self.weight_of(t)[1] for t in self.terms)
-            weights = {self.terms[0].name: add_up(shares) / self.energy}
+            weights = {self.terms[0].name: add_up(shares) / sum(self.precisions.values())}
         learned = self.initial() if keep is None else keep["learned"]
         return self.feasible({"weights": weights, "modes": modes, "learned": learned})
 

@@ -32,6 +32,8 @@ class Term(Node):
     weight: Scalar
     ridge: Scalar | None = None
     prior: Prior | None = None
+    exposure: Scalar | None = None
+    """The typical offset, if the form has counts over offsets."""
     discount: float = host(default=1.0)
     """The part of the weight that is not the user's, and allows for loadings that fit noise."""
 
@@ -42,6 +44,13 @@ class Term(Node):
     def precision(self) -> Scalar:
         """The term's value for a model of zero."""
         return self.weight * (self.form.scale / self.sigma) ** 2
+
+    @property
+    def energy(self) -> Scalar:
+        """The `precision`, but for counts in their own units whatever those of the offsets."""
+        if self.exposure is None:
+            return self.precision
+        return self.total(self.each(lambda term: term.precision * term.exposure**2))
 
     def axes(self, mode: str) -> list[int]:
         return self._axes.get(mode, [])

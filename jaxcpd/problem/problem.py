@@ -11,27 +11,30 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxcpd.compression.cores import groups, in_bases, recompressed, same_bases
+from jaxcpd.compression.gradient import spans
 from jaxcpd.compression.joint import Joint, joint_bases
 from jaxcpd.compression.latent import first_bases
 from jaxcpd.compression.surrogates import in_memory
 from jaxcpd.constraints.nonnegative import NonNegative
-from jaxcpd.constraints.parse import Request, parse_constraints, ridge_of
+from jaxcpd.constraints.parse import Request, parse_constraints, replaced, ridge_of
 from jaxcpd.couplings.base import Coupling
 from jaxcpd.couplings.exact import Exact
 from jaxcpd.couplings.layout import layouts
 from jaxcpd.couplings.penalty import Penalty
 from jaxcpd.data.align import Labels, align
 from jaxcpd.data.checks import known, positive
+from jaxcpd.data.checks import whole as whole_number
 from jaxcpd.data.dataset import Data, Steps, as_array
 from jaxcpd.data.gather import check_connected, named_sets
-from jaxcpd.data.levels import Levels
+from jaxcpd.data.levels import Levels, usable
 from jaxcpd.data.losses import Loss
 from jaxcpd.data.stored import Values
 from jaxcpd.data.threads import worker_threads
 from jaxcpd.forms.base import Form, Source
 from jaxcpd.forms.choice import form_of, with_values
 from jaxcpd.forms.projection import Projection
-from jaxcpd.linalg.arrays import Array, Tree, double, narrowed, precise
+from jaxcpd.forms.sampled import sampled
+from jaxcpd.linalg.arrays import Array, Tree, double, is_traced, narrowed, precise
 from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.node import changed
 from jaxcpd.multistart.executor import LOCAL, Executor
@@ -91,6 +94,7 @@ class Problem:
     preprocessing: Mapping[str, Steps] = MappingProxyType({})
     losses: Mapping[str, Loss] = MappingProxyType({})
     estimated: Sequence[str] = ()
+    absent: Sequence[str] = ()
     uneven: Sequence[str] = ()
 
     def __init__(
@@ -133,13 +137,22 @@ class Problem:
             n for n, d in sets.items() if d.sigma is None and not (d.loss and d.loss.sigma)
         ]
         self.losses = {name: own.loss for name, own in sets.items() if own.loss}
+        self.absent = [n for n, d in sets.items() if d.absent == "missing"]
         self.uneven = [name for name, own in levels.items() if own]
         self.preprocessing = {name: own.steps for name, own in sets.items() if own.steps}
         if earlier := check_earlier(model.shrink, modes, ranks, self.preprocessing, executor):
             sets |= {n: changed(sets[n], sigma=earlier.sigma[n]) for n in self.estimated}
         noise, rough, untold = sigmas(sets, forms, ranks, executor)
         terms = {
-            n: Term(n, d.modes, forms[n], noise[n], float(d.weight), ridge_of(requests, n, d.modes))
+            n: Term(
+                n,
+                d.modes,
+                forms[n],
+                noise[n],
+                float(d.weight),
+                ridge_of(requests, n, d.modes),
+                exposure=_exposure(d),
+            )
             for n, d in sets.items()
         }
         wide = double(self.dtype)
@@ -206,34 +219,50 @@ class Problem:
 
         A `Result` will do for the models, and its rows follow their labels. NaN counts as zero.
         """
-        objective, dtype = self.pure(), jax.dtypes.canonicalize_dtype(self.dtype)
-        local = {}
-        if isinstance(models, Record):
-            models = {name: relabelled(self.labels, models, name) for name in models}
-        for term in objective.terms:
-            weights, factors = models[term.name]
-            shape = [objective.mode(mode).layout.member(term.name).length for mode in term.modes]
-            if list(map(np.shape, factors)) != [(length, objective.rank(term)) for length in shape]:
-                raise ValueError(
-                    f"The model of {term.name!r} must be of shape {tuple(shape)} and rank "
-                    f"{objective.rank(term)}. For other samples, take one from fit(problem)."
-                )
-            weights, *factors = (jnp.nan_to_num(jnp.asarray(x, dtype)) for x in (weights, *factors))
-            local[term.name] = CP(weights / term.form.scale, factors)
-        params = objective.encode(objective.lowered(local)) | {"learned": self._learned()}
-        return jax.tree.map(jnp.asarray, params)
+        objective = self.pure()
+        params = objective.encode(objective.lowered(self._local(models)))
+        return jax.tree.map(jnp.asarray, params | {"learned": self._learned()})
+
+    @precise
+    def project(self, params: Tree) -> Tree:
+        """The nearest parameters that meet the hard constraints, of which `loss` knows nothing."""
+        objective, params = self.pure(params), jax.tree.map(jnp.asarray, params)
+        weights = {key: params["weights"][key].clip(min=0) for key in objective.positive_weights}
+        return objective.feasible(params | {"weights": params["weights"] | weights})
+
+    def sample(self, key: jax.Array, size: int) -> "Problem":
+        """A minibatch: the problem over `size` random entries of each data set.
+
+        Its loss is an unbiased estimate of this one's, for the same parameters. Cores stay whole.
+        """
+        objective, size = self.pure(), whole_number(size, "size")
+        terms = (
+            changed(term, form=sampled(term.name, term.form, own, size))
+            for term, own in zip(objective.terms, jax.random.split(key, len(objective.terms)))
+        )
+        return changed(self, objective=changed(objective, terms=tuple(terms)), forms=None)
 
     @precise
     def compress(self, size: int | None = None, *, around: Models | None = None) -> "Problem":
         """The problem over jointly compressed cores.
 
-        `size` is as in `Joint`. The bases are widened to span any models given as `around`.
+        `size` is as in `Joint`. The bases are widened to span any models given as `around`, and the
+        full data's gradient there, which takes one more pass. A solve on those cores is a round of
+        refinement. It can be traced.
         """
+        return self.spanning(size, around, with_gradient=True)
+
+    def spanning(self, size: int | None, around: Any, with_gradient: bool = False) -> "Problem":
+        """`compress`, by default with no room for the gradient."""
         size, whole, executor = Joint(size).size, self.whole(), self.executor
         terms = [t for t in whole.terms if t.form.compressible and executor.holds(t.name)]
         with worker_threads(sum(math.prod(term.form.shape) for term in terms)):
             own = {t.name: t.form.hosvd(whole.rank(t), size).projection for t in terms}
-            bases = joint_bases(groups(whole, executor), own, whole.precisions, size, around)
+            every, extra = groups(whole, executor), {}
+            if around is not None:
+                models = self._local(around) if with_gradient else around
+                extra = spans(every, whole, models, with_gradient)
+            bases = joint_bases(every, own, whole.precisions, size, extra)
             objective, projections = in_bases(whole, bases | first_bases(whole, bases), executor)
         return changed(
             self,
@@ -251,9 +280,14 @@ class Problem:
         values: Mapping[str, Values] | None = None,
         sigma: Mapping[str, ArrayLike] | None = None,
         couplings: Mapping[str, Coupling] | None = None,
+        constraints: Any = None,
+        penalties: Mapping[str, Penalty] | None = None,
         rank: Any = None,
     ) -> "Problem":
-        """The problem with other values, sigmas or couplings, each given by name, or another rank.
+        """The problem with other parts, each given by name, or with another rank.
+
+        What is not named stays, and an empty list removes a mode's constraints. All numbers can be
+        traced, also those that a user's function closes over.
 
         No sigma is estimated again. New values must have the old shape, and give an uncompressed
         problem. Otherwise a compressed problem stays so. It reads the data only for a higher rank,
@@ -266,8 +300,9 @@ class Problem:
         known(values, names, "values", "data set")
         known(sigma, names, "sigma", "data set")
         problem = self._with_values(values) if values else self
-        if given or rank is not None:
-            problem = problem._with_model(given, rank)
+        penalties = named(penalties, Penalty, "penalties", "{'label': Penalty(function)}")
+        if given or penalties or rank is not None or constraints is not None:
+            problem = problem._with_model(given, constraints, penalties, rank)
         return problem._with_sigmas(sigma) if sigma else problem
 
     def pure(self, params: Tree = None) -> Objective:
@@ -304,6 +339,27 @@ class Problem:
         """The `whole` objective, or the cores' if a JAX transformation has dropped the data."""
         return self.whole() if self.forms else self.objective
 
+    def _local(self, models: Mapping[str, CP] | Record) -> Models:
+        """A user's models, checked, for data of unit norm."""
+        objective, dtype, local = self.objective, jax.dtypes.canonicalize_dtype(self.dtype), {}
+        if isinstance(models, Record):
+            models = {name: relabelled(self.labels, models, name) for name in models}
+        for term in objective.terms:
+            (weights, factors), rank = models[term.name], objective.rank(term)
+            shape = [objective.mode(mode).layout.member(term.name).length for mode in term.modes]
+            if list(map(np.shape, factors)) != [(length, rank) for length in shape]:
+                raise ValueError(
+                    f"The model of {term.name!r} must be of shape {tuple(shape)} and rank {rank}. "
+                    "For other samples, take one from fit(problem)."
+                )
+            xp, weights = (
+                jnp if is_traced(models[term.name]) else np,
+                np.ones(rank) if weights is None else weights,
+            )
+            weights, *factors = (xp.nan_to_num(xp.asarray(x, dtype)) for x in (weights, *factors))
+            local[term.name] = CP((weights / term.form.scale).astype(dtype), factors)
+        return local
+
     def _learned(self) -> Tree:
         return narrowed(self.objective.initial(), self.dtype)
 
@@ -320,7 +376,8 @@ class Problem:
     def _with_values(self, values: Mapping[str, Values]) -> "Problem":
         whole, forms = self.whole(), dict(self._forms())
         for name, new in values.items():
-            source = Source(name, as_array(new), whole.rank(whole.term(name)), fit_alone)
+            missing = name in self.absent or getattr(forms[name], "missing", False)
+            source = Source(name, as_array(new, missing), whole.rank(whole.term(name)), fit_alone)
             forms[name] = with_values(forms[name], source, self.dtype)
         return changed(
             self,
@@ -350,28 +407,48 @@ class Problem:
             estimated=[name for name in self.estimated if name not in sigmas],
         )
 
-    def _with_model(self, given: Mapping[str, Coupling], rank: Any) -> "Problem":
+    def _with_model(
+        self,
+        given: Mapping[str, Coupling],
+        constraints: Any,
+        penalties: Mapping[str, Penalty],
+        rank: Any,
+    ) -> "Problem":
         old, couplings = self.objective, {**self.couplings, **given}
-        problem = changed(self, couplings=couplings)
+        requests, touched = replaced(
+            self.requests, constraints, {t.name: t.modes for t in old.terms}, self.labels
+        )
+        problem = changed(self, couplings=couplings, requests=tuple(requests))
         if rank is not None:
             problem = problem._with_rank(rank)
-        objective = problem.objective
-        terms = {term.name: term for term in objective.terms}
-        binder = Binder(
-            terms, problem.forms, double(self.dtype), bool(old.penalties), self.requests
-        )
+        objective, wide = problem.objective, double(self.dtype)
+        terms = {
+            t.name: changed(t, ridge=ridge_of(requests, t.name, t.modes)) for t in objective.terms
+        }
+        ranks = {name: objective.rank(term) for name, term in terms.items()}
+        lengths = {
+            n: changed(t, form=(problem.forms or {}).get(n, t.form)) for n, t in terms.items()
+        }
+        bound = objective.penalties | bind_penalties(penalties, lengths, ranks, wide)
+        objective = changed(objective, terms=tuple(terms.values()), penalties=bound)
+        binder = Binder(terms, problem.forms, wide, bool(bound), requests)
+        anew = rank is not None or bool(bound) != bool(old.penalties)
         modes = tuple(
             binder.rebind(mode, couplings.get(mode.name, Exact()), bool(self.labels))
-            if mode.name in given or rank is not None
+            if anew or mode.name in given or mode.name in touched
             else mode
             for mode in objective.modes
         )
         if old.tied:
             check_tied(modes, terms)
         problem = changed(problem, objective=changed(objective, modes=modes))
-        mapped = [mode.name for mode in modes if mode.is_mapped]
+        if touched and problem.forms and not is_traced(list(problem.forms.values())):
+            check_unseen(problem.whole(), self.labels)
+        mapped = [mode.name for mode in (*modes, *old.modes) if mode.is_mapped]
         alike = (
-            rank is None and given.keys().isdisjoint(mapped) and same_bases(old, problem.objective)
+            rank is None
+            and {*given, *touched}.isdisjoint(mapped)
+            and same_bases(old, problem.objective)
         )
         if not self.compressed or alike:
             return problem
@@ -400,6 +477,11 @@ class Problem:
             rough_sigmas=(),
             listed=any_listed,
         )
+
+
+def _exposure(data: Data) -> float | None:
+    offset = data.loss and data.loss.exposure()
+    return None if offset is None else float(np.median(offset[usable(offset)]))
 
 
 def _implied_constraints(sets: Mapping[str, Data]) -> list[Request]:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxcpd.data.checks import fits_in_memory, known
 from jaxcpd.data.dataset import Steps, all_modes
 from jaxcpd.linalg.cp import CP, absorb, expand
+from jaxcpd.results.history import History
 from jaxcpd.results.slopes import Slopes
 from jaxcpd.results.start_table import StartTable
 
@@ -47,13 +48,15 @@ class Record:
     converged: bool
     degenerate: bool
     starts: StartTable
+    history: History
     notes: tuple[str, ...]
     settings: dict[str, Any]
 
     def __getitem__(self, name: str) -> CP:
         if name not in self.models:
             raise KeyError(f"There is no data set {name!r}. Choose from {list(self.models)}.")
-        return self.models[name]
+        weights, factors = self.models[name]
+        return CP(weights, list(factors))  # TensorLy's functions change the list in place.
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.models)

@@ -115,7 +115,7 @@ class Sketch:
                 raise ValueError(
                     f"The new labels of mode {mode!r} are not the sketch's, from `at` on."
                 )
-        return behind(array.transpose(*modes))
+        return behind(array.transpose(*modes).variable)
 
     def _layout(self) -> tuple[dict, ...]:
         sets = {name: (d.modes, tuple(d.values.shape)) for name, d in self.data.items()}

@@ -10,7 +10,7 @@ from jaxcpd.compression.joint import Slot
 from jaxcpd.couplings.columns import spread_gram
 from jaxcpd.forms.base import noise_edge
 from jaxcpd.linalg.arrays import Tree, hermitian, on_host
-from jaxcpd.linalg.cp import CP, absorb
+from jaxcpd.linalg.cp import CP, absorb, exceeds
 from jaxcpd.linalg.gaussian import Gaussian, reliability
 from jaxcpd.linalg.products import gram
 from jaxcpd.linalg.solves import invert
@@ -41,9 +41,9 @@ def needs_priors(
     A fit that is unfinished after some `steps` may yet recover, so at first only a far greater
     doubt counts. The longer it crawls, the surer it is that something is undetermined.
     """
-    curved = [term for term in whole.terms if not term.form.is_quadratic]
+    curved = [term for term in whole.terms if term.form.limit < np.inf]
     models = on_host(solved.lifted(params)) if curved and steps is None else {}
-    if models and any(term.form.separates(absorb(models[term.name])) for term in curved):
+    if models and any(exceeds(absorb(models[term.name]), term.form.limit) for term in curved):
         return True
     if not (gappy := [term.name for term in whole.terms if has_gaps(term)]):
         return False

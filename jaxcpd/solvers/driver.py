@@ -1,7 +1,7 @@
 """The one loop that steps every solver."""
 
 import enum
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -27,10 +27,13 @@ class Code(enum.IntEnum):
 
 
 class Status(NamedTuple):
-    """How a solve ended: the loss, the steps taken, and a `code`.
+    """How a `solve` ended. It is a pytree, so under `vmap` each field has a batch axis.
 
-    The code is 1 if it converged, 2 if it ran out of steps, 3 if the loss was not finite, and 6
-    if it stopped moving where the projected gradient is not small.
+    Attributes:
+        loss: The problem's loss at the parameters that came with it.
+        steps: How many the solver took.
+        code: 1 if it converged, 2 if it ran out of steps, 3 if the loss was not finite, and 6 if it
+            stopped moving where the projected gradient is not small.
     """
 
     loss: Array
@@ -39,6 +42,7 @@ class Status(NamedTuple):
 
     @property
     def converged(self) -> Array:
+        """Whether the code is 1."""
         return self.code == int(Code.CONVERGED)
 
 
@@ -46,6 +50,8 @@ class State(NamedTuple):
     iterate: Iterate
     steps: Array
     code: Array
+    trail: Array | None = None
+    """If it is kept, the error after step k is at k modulo its length."""
 
 
 def begin(objective: Objective, solver: Solver, params: Tree) -> State:
@@ -70,7 +76,12 @@ def advance(objective: Objective, solver: Solver, state: State, count: int) -> S
         params, error = select(live & xp.isfinite(iterate.error), iterate[:2], old[:2])
         steps = state.steps + live
         code = select(live, _code(objective, solver, iterate, steps), state.code)
-        return State(Iterate(params, error, iterate.gain, iterate.carry), steps, code)
+        trail = state.trail
+        if trail is not None and xp is np:
+            np.put_along_axis(trail, (steps % trail.shape[-1])[..., None], error[..., None], -1)
+        elif trail is not None:
+            trail = cast(Any, trail).at[steps % len(trail)].set(error)
+        return State(Iterate(params, error, iterate.gain, iterate.carry), steps, code, trail)
 
     state = until_done(running, step, state, holds=False)
     at_rest = state.code == int(Code.CONVERGED)
@@ -89,7 +100,8 @@ def advance_batch(objective: Objective, solver: Solver, states: State, count: in
     """`advance` under `vmap`, after `begin` for new states, so that one program does it all."""
 
     def run(state: State) -> State:
-        fresh = begin(objective, solver, state.iterate.params)._replace(steps=state.steps)
+        fresh = begin(objective, solver, state.iterate.params)
+        fresh = fresh._replace(steps=state.steps, trail=state.trail)
         return advance(objective, solver, select(state.code == int(Code.NEW), fresh, state), count)
 
     if len(states.code) == 1:

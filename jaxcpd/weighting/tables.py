@@ -17,7 +17,7 @@ from jaxcpd.linalg.arrays import hermitian, squared
 from jaxcpd.objective.mode import Mode
 from jaxcpd.objective.objective import Objective
 from jaxcpd.objective.term import Term
-from jaxcpd.weighting.alone import Alone, is_narrow, row_size
+from jaxcpd.weighting.alone import Alone, row_size
 
 
 class Comparison(NamedTuple):
@@ -73,10 +73,10 @@ class Comparison(NamedTuple):
 
 
 def is_table(whole: Objective, term: Term, mode: Mode) -> bool:
-    """Whether nothing but its own entries ties its scores in a mode down."""
-    others = [m for m, n in zip(term.modes, term.form.shape) if m != mode.name and n > 1]
-    free = len(others) < 2 or is_narrow(whole, term, term.axes(mode.name)[0])
-    return free and not any(whole.mode(m).shared for m in others)
+    """Whether it is a matrix, or has so few entries in a row that it may as well be one."""
+    (axis,), lengths = term.axes(mode.name), term.form.shape
+    small = row_size(term, axis) < defaults.SMALL_ROW * (whole.rank(term) + defaults.LEAST_FREEDOM)
+    return small or sum(n > 1 for k, n in enumerate(lengths) if k != axis) < 2
 
 
 def compare(

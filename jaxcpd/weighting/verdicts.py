@@ -25,11 +25,15 @@ def on_drowned(
     for term in (term for term in whole.terms if executor.holds(term.name)):
         name, modes = term.name, [m for m in map(whole.mode, term.modes) if m.shared]
         axes, error = [term.axes(mode.name)[0] for mode in modes], 1 - explained[name]
-        if not modes or error < defaults.DROWNED or any(is_narrow(whole, term, k) for k in axes):
+        if not modes or error < defaults.DROWNED:
+            continue
+        rank = whole.rank(term)
+        if min(row_size(term, k) for k in axes) < rank + 2:  # It could fit itself, sum and all.
             continue
         alone = term.form.at_noise(term.sigma).explained_alone(absorb(models[name]), fit_alone)
-        chance = sum(term.form.shape[k] for k in axes) * whole.rank(term) / term.form.entries
-        if alone - explained[name] > defaults.DROWNED + chance * error * _overfit(term, axes):
+        noise = (1 - alone) / max(term.form.residual_freedom(rank), 1)
+        chance = noise * rank * sum(term.form.shape[k] for k in axes) * _overfit(term, axes)
+        if alone - explained[name] > defaults.DROWNED + chance:
             others = dict.fromkeys(n for mode in modes for n in mode.layout.names if n != name)
             notes.append(
                 f"The model explains {explained[name]:.0%} of {name!r}, and one of its own would "
@@ -70,6 +74,32 @@ def on_memorised(
                     f"it, but scores from another data set alone explain {max(honest):.0%}. Leave "
                     "out its sigma and weight, or lower the rank, and test predictions on samples "
                     "that were not in the fit."
+                )
+    return notes
+
+
+def on_signs(
+    whole: Objective, models: Models, explained: Mapping[str, float], executor: Executor
+) -> list[str]:
+    """Where counts keep scores non-negative, and another data set's own have no positive part."""
+    notes = [
+        f"The model of {term.name!r} is worse than a constant. If the other data sets are centred, "
+        "pass this one through center too, which gives its classes their base rate."
+        for term in whole.terms
+        if np.isfinite(term.form.limit) and explained[term.name] < -defaults.DROWNED / 4
+    ]
+    for mode in (mode for mode in whole.modes if mode.coupling.shares_rows):
+        terms = sharers(whole, mode)
+        if not (counts := [term.name for term in terms if term.form.nonnegative]):
+            continue
+        others = (term for term in terms if term.name not in counts)
+        for name, own in each_alone(whole, mode, others, executor).items():
+            ones, rows = np.ones((len(own.shares), 1)), own.shares > 0
+            if own.signal.any() and _share(ones, own.scores, rows) < defaults.CENTRED:
+                notes.append(
+                    f"The counts of {listed(counts)} keep the scores of mode {mode.name!r} "
+                    f"non-negative, but those of {name!r} have a mean of about zero, and so cannot "
+                    "be fitted well. Do not centre it, or fit centred logarithms of the counts."
                 )
     return notes
 

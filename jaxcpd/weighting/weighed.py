@@ -15,8 +15,8 @@ def weighed(
     whole: Objective, estimated: Collection[str], untold: Collection[str], executor: Executor
 ) -> Objective:
     """With other sigmas for tables, and lower weights for wide data, where sigma is `estimated`."""
-    gains = {term.name: 1.0 for term in whole.terms}
-    discounts = dict(gains)
+    gains: dict[str, float] = {}
+    discounts = {term.name: 1.0 for term in whole.terms}
     for mode in whole.modes:
         terms = sharers(whole, mode)
         free = [term for term in terms if term.name in estimated]
@@ -24,12 +24,13 @@ def weighed(
         wide = {t.name: others for t in free if (others := outweighed(whole, t, mode))}
         if (tables or wide) and (alone := each_alone(whole, mode, terms, executor)):
             white = functools.cache(functools.partial(whiteness, whole, mode, executor))
-            gains |= judged(whole, mode, tables, untold, alone, white)
+            for name, gain in judged(whole, mode, tables, untold, alone, white).items():
+                gains[name] = max(gains.get(name, 0), gain)
             for name, others in wide.items():
-                own = discount(name, [n for n in others if gains[n] == 1], alone)
-                discounts[name] = min(discounts[name], own if gains[name] == 1 else 1)
+                own = discount(name, [n for n in others if n not in gains], alone, white)
+                discounts[name] = min(discounts[name], own * gains.get(name, 1) ** 2)
     gains, discounts = executor.total(
-        [{n: x * executor.holds(n) for n, x in own.items()} for own in (gains, discounts)]
+        [{n: own.get(n, 1) * executor.holds(n) for n in discounts} for own in (gains, discounts)]
     )
     terms = [
         changed(t, sigma=t.sigma * float(gains[t.name])).discounted(float(discounts[t.name]))

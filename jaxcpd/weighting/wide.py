@@ -5,7 +5,7 @@ sigma is. Under a prior on the loadings, a component of energy t counts t / (t +
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from jaxcpd import defaults
 from jaxcpd.objective.mode import Mode
@@ -25,13 +25,23 @@ def outweighed(whole: Objective, term: Term, mode: Mode) -> list[str]:
     return found if all(map(mode.coupling.aligns, [term.name, *found])) else []
 
 
-def discount(name: str, others: Collection[str], alone: Mapping[str, Alone]) -> float:
+def discount(
+    name: str,
+    others: Collection[str],
+    alone: Mapping[str, Alone],
+    whiteness: Callable[[str], float],
+) -> float:
     """That of its weakest component, unless more would do the others' weakest no harm.
 
-    At a weight w, its noise adds a share w^2 m / t to the variance of scores of energy t.
+    At a weight w, white noise adds a share w^2 m / t to the variance of scores of energy t. Other
+    noise adds more, and a component counts only as far as it stands above that.
     """
     own, clear = alone[name], [t for other in others for t in alone[other].signal if t]
-    weakest = own.signal.min()
-    harmless = math.sqrt(defaults.HARMLESS * min(clear, default=math.inf) / own.loadings)
+    weakest, spread = own.signal.min(), 2 * math.sqrt(len(own.shares) * own.loadings)
+    if not clear or weakest / (weakest + own.loadings) > defaults.WORTH_DISCOUNTING:
+        return 1.0
+    excess = whiteness(name) ** -0.5
+    weakest = max(weakest - (excess > 1) * excess * spread, 0)
+    harmless = math.sqrt(defaults.HARMLESS * min(clear) / own.loadings) / excess
     weight = max(weakest / (weakest + own.loadings), harmless)
     return float(weight) if weight < defaults.WORTH_DISCOUNTING else 1.0

@@ -206,6 +206,30 @@ def test_an_outcome_of_two_classes_is_predicted_as_probabilities():
         assert guess.min() >= 0 and guess.max() <= 1 and abs(guess - chances[60:]).mean() < 0.12
 
 
+def test_centring_gives_a_rare_class_its_base_rate():
+    rng = np.random.default_rng(0)
+    scores, a, b = (rng.standard_normal((n, 2)) for n in (600, 8, 6))
+    tensor = rng.normal(dense(np.ones(2), [scores, a, b]), 0.5)
+    chances = scipy.special.expit(scores[:, :1] - 2.5)
+    outcome = cpd.Data((rng.random((600, 1)) < chances)[:300], ("s", "c"), loss=cpd.Bernoulli())
+    data = {"t": cpd.Data(tensor[:300], MODES), "y": outcome}
+    with pytest.warns(cpd.FitWarning, match="'y' is worse than a constant"):
+        cpd.fit(data, 2)
+    result = cpd.fit(cpd.center(data, "s"), 2)
+    guess, rate = result.predict({"t": tensor[300:]}, "y"), outcome.values.mean()
+    assert guess.mean() == pytest.approx(rate, abs=0.03)
+    assert abs(guess - chances[300:]).mean() < abs(rate - chances[300:]).mean()
+    assert result.explained["y"] > 0 and result.reconstruct("y").mean() < 0.2
+
+
+@pytest.mark.filterwarnings("ignore::jaxcpd.FitWarning")
+def test_explained_does_not_depend_on_the_offsets_units_and_is_zero_for_one_class():
+    values, _, depths, _ = study("poisson", (10, 8, 6))
+    shares = [cpd.fit(data_of("poisson", values, depths * x), 2).explained for x in (1, 1e-18)]
+    assert shares[0] == pytest.approx(shares[1])
+    assert cpd.fit(data_of("bernoulli", 0 * values, None), 1, shrink=False).explained == {"x": 0}
+
+
 def test_huber_and_a_loss_of_ones_own_score_new_samples_too():
     values, _, _, _ = study("bernoulli")
 

@@ -45,7 +45,20 @@ def test_an_informative_table_helps_a_noisy_tensor(kind, width):
 @quiet
 @pytest.mark.parametrize(
     "change",
-    ["gaps", "absent", "huber", "spare", "uncentred", "repeated", "two", "noisy", "linear", "cube"],
+    [
+        "gaps",
+        "absent",
+        "huber",
+        "spare",
+        "uncentred",
+        "repeated",
+        "two",
+        "noisy",
+        "linear",
+        "cube",
+        "visits",
+        "twice",
+    ],
 )
 def test_classes_yield_however_they_come(change):
     data, factors = beside("classes", 4, tensor_noise=0.2)
@@ -65,6 +78,10 @@ def test_classes_yield_however_they_come(change):
         data["y"] = cpd.Data(np.tile(y, 4), ("s", "c"))
     elif change == "two":
         data["z"] = cpd.Data(table(rng, "percentages", factors[0], 3, 1).values, ("s", "d"))
+    elif change == "visits":
+        data["y"] = cpd.Data(y[:, :, None] * np.ones(3), ("s", "c", "v"))
+    elif change == "twice":
+        data["z"] = table(rng, "percentages", factors[0], 4, 1)
     elif change == "noisy":
         couplings = {"s": cpd.Noisy(0.01)}
     elif change == "linear":
@@ -118,6 +135,24 @@ def test_wide_noise_is_discounted_and_its_one_component_still_counts(gaps):
     assert result.explained["y"] > 0.07
 
 
+@quiet
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("scales", [(1, 20000), (30, 1)], ids=["columns", "rows"])
+def test_wide_noise_of_uneven_size_does_no_harm_either(scales, seed):
+    data, factors = beside("noise", 20000, tensor_noise=1, seed=seed, shape=(30, 10, 6))
+    data["y"].values *= np.random.default_rng(seed).lognormal(0, 0.1 + (scales[0] == 1), scales)
+    alone, coupled = (match(cpd.fit(d, 3, starts=4), factors) for d in ({"t": data["t"]}, data))
+    assert coupled > alone - 0.02
+
+
+def test_counts_beside_centred_data_are_named_as_the_cause():
+    data, _ = beside("noise", 1)
+    counts = cpd.Data(np.random.default_rng(0).poisson(5, (60, 30)), ("s", "c"), loss=cpd.Poisson())
+    with pytest.warns(cpd.FitWarning) as notes:
+        cpd.fit(data | {"y": counts}, 3, starts=1, solver=cpd.ALS(max_steps=50))
+    assert any("counts of 'y' keep the scores" in str(note.message) for note in notes)
+
+
 def test_a_wide_data_set_with_clear_components_keeps_its_weight():
     result = cpd.fit(beside("measurements", 3000)[0], 3)
     assert result.weight == {"t": 1, "y": 1}
@@ -145,12 +180,12 @@ def test_say_is_the_share_of_the_information():
     assert sum(result.fitted.values()) == pytest.approx(3 * (60 + 10 + 8 + 20 - 2))
 
 
-@pytest.mark.parametrize("gaps", [False, True])
-def test_at_too_low_a_rank_the_larger_wins_and_the_other_is_named(gaps):
+@pytest.mark.parametrize("gaps, width", [(False, 30), (True, 30), (False, 8)])
+def test_at_too_low_a_rank_the_larger_wins_and_the_other_is_named(gaps, width):
     rng = np.random.default_rng(3)
     scores = rng.standard_normal((50, 4))
     large = rng.normal(scores[:, :2] @ rng.standard_normal((2, 900)), 1)
-    small = rng.normal(scores[:, 2:] @ rng.standard_normal((2, 30)), 0.7)
+    small = rng.normal(scores[:, 2:] @ rng.standard_normal((2, width)), 0.7)
     small[:5] = np.nan if gaps else small[:5]
     data = {"large": cpd.Data(large, ("s", "a")), "small": cpd.Data(small, ("s", "b"))}
     with pytest.warns(cpd.FitWarning) as notes:
