@@ -23,6 +23,7 @@ from jaxcpd.couplings.base import Coupling
 from jaxcpd.couplings.checker import check_coupling
 from jaxcpd.couplings.custom import Custom
 from jaxcpd.couplings.exact import Exact
+from jaxcpd.couplings.fused import Fused
 from jaxcpd.couplings.independent import Independent
 from jaxcpd.couplings.linear import Linear
 from jaxcpd.couplings.noisy import Noisy
@@ -60,6 +61,7 @@ __all__ = [
     "Exact",
     "FitWarning",
     "Fixed",
+    "Fused",
     "GaussNewton",
     "Huber",
     "Independent",

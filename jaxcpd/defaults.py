@@ -305,6 +305,12 @@ FEW_COLUMNS = 3
 """Up to this rank the metric is close enough, and another sweep gains as much as the active set."""
 ACTIVE_SET_INNER = 1e-2, 10
 """The tolerance and steps of conjugate gradients on an active set, which may soon change."""
+FUSED_STEPS, FUSED_LENGTHS, FUSED_DAMPING, FUSED_CLIPS = 30, 16, 0.5, 8
+"""For the multipliers of `Fused`: Newton's most steps, of which about three are needed; the lengths
+tried, since the dual is straight where no entry differs; the power of the rounding error that damps
+it; and the rounds that settle groups against a bound."""
+FUSED_GAP = 1e-9
+"""Entries this close to a latent one are equal but for the norms' last, quadratic, correction."""
 NEWTON_INNER = 1e-2, 40
 """The tolerance and steps of conjugate gradients in a Gauss-Newton step, which may be inexact."""
 NEWTON_DAMPING = 0.1

@@ -19,7 +19,7 @@ SECTIONS = {
     "Results": "Result CP match_score",
     "Files": "read load",
     "Preparing data": "center scale equal_blocks Huber Poisson NegativeBinomial Bernoulli",
-    "Couplings": "Exact Noisy Linear resampling Partial Subspace Independent Custom Penalty",
+    "Couplings": "Exact Noisy Fused Linear resampling Partial Subspace Independent Custom Penalty",
     "Constraints": "NonNegative Unimodal Simplex Orthogonal Fixed Proximal Sparse Smooth Ridge",
     "Solvers": "ALS Consensus GaussNewton LBFGS Optax",
     "Checking a model": "select_rank count_shared core_consistency cramer_rao",

@@ -7,6 +7,7 @@ import numpy as np
 from jaxcpd import defaults
 from jaxcpd.api.result import Result
 from jaxcpd.compression.full_loss import FullLoss
+from jaxcpd.constraints.joint import OnAll
 from jaxcpd.constraints.nonnegative import NonNegative
 from jaxcpd.linalg.arrays import Tree, on_host
 from jaxcpd.linalg.cp import absorb
@@ -46,6 +47,7 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
     solution = _marked(
         objective, canonical(objective, params, problem.listed, executor.total), unseen
     )
+    _snap(objective, solution)
     sizes = executor.total(excess(objective, params))
     cancelling = [term.name for term in objective.terms if sizes[term.name] > defaults.DEGENERATE]
     converged, table = code == Code.CONVERGED, StartTable.of(starts.objective, starts.starts)
@@ -134,6 +136,21 @@ def _without(objective: Objective, params: Tree, unseen: Unseen) -> Tree:
         if mode.coupling.rowwise
     }
     return params | {"modes": params["modes"] | modes}
+
+
+def _snap(objective: Objective, solution: Solution) -> None:
+    """Where a coupling's proximal step has made a factor the latent one, it is so to the bit."""
+    for mode in objective.modes:
+        if (
+            OnAll.of(mode.coupling, mode.layout)
+            and mode.coupling.shares_rows
+            and mode.name in solution.latents
+        ):
+            for name, own in mode.columns().items():
+                factors, latent = solution.models[name].factors, solution.latents[mode.name][:, own]
+                for axis in objective.term(name).axes(mode.name):
+                    equal = abs(factors[axis] - latent) < defaults.FUSED_GAP
+                    factors[axis] = np.where(equal, latent, factors[axis])
 
 
 def _marked(objective: Objective, solution: Solution, unseen: Unseen) -> Solution:

@@ -74,7 +74,8 @@ def add_model(command: ArgumentParser, with_rank: bool) -> None:
         "--coupling",
         ("[MODE=]KIND", "SETTING"),
         "exact (default), subspace, independent, partial [SHARED], noisy SIGMA, noisy NAME=SIGMA "
-        "..., or linear NAME=FILE ... [SIGMA]. Without MODE=, for every shared mode",
+        "..., fused STRENGTH [entry|row|column], or linear NAME=FILE ... [SIGMA]. Without MODE=, "
+        "for every shared mode",
         nargs="+",
     )
     _repeated(

@@ -93,6 +93,7 @@ def _couplings(
         "independent": Kind(cpd.Independent),
         "partial": Kind(cpd.Partial, {"shared": int}),
         "noisy": lambda words: cpd.Noisy(_sigma(words)),
+        "fused": Kind(cpd.Fused, {"strength": float, "by": str}, 1),
         "linear": linear,
     }
     pairs = []

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxcpd.constraints.base import Constraint
+from jaxcpd.constraints.joint import OnAll
 from jaxcpd.constraints.placed import Constraints, Placed
 from jaxcpd.couplings.base import Coupling, own
 from jaxcpd.couplings.layout import Layout
@@ -91,8 +92,8 @@ def place(
     requests: Sequence[Request], coupling: Coupling, layout: Layout, dtype: np.dtype
 ) -> Constraints:
     if not (requests := placed_requests(requests, layout.mode)):
-        return Constraints()
-    shapes, placed = _parameters(coupling, layout, dtype), []
+        return Constraints(tuple(OnAll.of(coupling, layout)))
+    shapes, placed = _parameters(coupling, layout, dtype), OnAll.of(coupling, layout)
     for request in sorted(requests, key=lambda request: request.constraint.stage):
         name, constraint = request.name, request.constraint
         what = f"mode {layout.mode!r}" + (f" of data set {name!r}" if name else "")

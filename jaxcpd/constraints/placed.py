@@ -25,6 +25,9 @@ class Placed(Node):
         """`function(placed, *arrays)`, for each data set if this stands for several."""
         return function(self, *arrays)
 
+    def binds(self, key: str) -> bool:
+        return self.key == key and not self.constraint.smooth
+
     def measure(self, method: str, params: Params) -> Tree:
         """What a method of the constraint gives for this part of the parameters."""
         return self.each(
@@ -115,7 +118,7 @@ class Constraints(Node):
         return namespace(new, held).where(held, factor, new) if entries else new
 
     def binds(self, key: str) -> bool:
-        return any(p.key == key and not p.constraint.smooth for p in self.placed)
+        return any(placed.binds(key) for placed in self.placed)
 
     def project(self, params: Params, stiffness: Params, anchor: Params) -> Params:
         for placed in self.placed:

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxcpd.constraints.base import Constraint
 from jaxcpd.data.function import Function
-from jaxcpd.linalg.arrays import Array
+from jaxcpd.linalg.arrays import Array, Scalar
 from jaxcpd.linalg.node import changed, static
 from jaxcpd.linalg.programs import compiled
 
@@ -19,20 +19,37 @@ class Proximal(Constraint):
     """C = function(C), for a JAX function that gives the nearest matrix in some set.
 
     The function is called as `function(matrix)` or, if it needs two arguments, as
-    `function(matrix, step)`, where `step` is the length of the gradient step. It adds nothing to
-    the loss. It is tried on a random matrix to learn whether it depends on the length, sign or
-    order of columns; the result keeps whichever of those matter.
+    `function(matrix, step)`, where `step` is the length of the gradient step. It is tried on a
+    random matrix to learn whether it depends on the length, sign or order of columns; the result
+    keeps whichever of those matter.
+
+    Args:
+        penalty: A JAX function from the matrix to a number, which is added to the loss. `function`
+            must then be its proximal operator: the Z that minimises
+            step x penalty(Z) + |Z - matrix|^2 / 2. It sees columns of any length, which it should
+            bound, since the weights can take up their scale.
     """
 
     function: Function
+    cost: Function | None
     takes_step: bool = static()
     invariant: tuple[bool, bool, bool] = static()
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], penalty: Callable[..., Any] | None = None
+    ) -> None:
+        self.cost = None if penalty is None else Function.of(penalty, "The penalty of Proximal")
         self.function = Function.of(function, "The argument of Proximal")
         arguments = inspect.signature(function).parameters.values()
         self.takes_step = sum(a.default is a.empty for a in arguments) > 1
         self.invariant = (False, False, False)
+
+    @property
+    def hard(self) -> bool:  # type: ignore[override]
+        return self.cost is None
+
+    def penalty(self, factor: Array) -> Scalar:
+        return 0.0 if self.cost is None else self.cost(jnp.asarray(factor))
 
     @property
     def scale(self) -> Literal["free", "unit", "own"]:
@@ -50,6 +67,9 @@ class Proximal(Constraint):
         arguments = (jax.ShapeDtypeStruct(shape, dtype), 1.0)[: 1 + self.takes_step]
         function = self.function.checked(f"Proximal on {what}", [shape], *arguments, real=False)
         rng, bound = np.random.default_rng(0), changed(self, function=function)
+        if self.cost is not None:
+            cost = self.cost.checked(f"The penalty of Proximal on {what}", [()], arguments[0])
+            return changed(bound, cost=cost)
         if function.closure:  # It cannot be tried, so everything is taken to matter.
             return bound
         drawn = rng.standard_normal(shape).astype(dtype)

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxcpd.couplings.block import Block, Factors, Params
 from jaxcpd.couplings.layout import Layout
-from jaxcpd.linalg.arrays import Array, Tree, column_norms
+from jaxcpd.linalg.arrays import Array, Scalar, Tree, column_norms
 from jaxcpd.linalg.metric import Metric
 from jaxcpd.linalg.node import Node
 from jaxcpd.linalg.solves import Quadratic, diagonal, mean_gram
@@ -33,6 +33,8 @@ class Context(NamedTuple):
     """Estimates, from the data, how many components the mode's data sets have in common."""
     constrained: bool = False
     """Whether the mode is to have constraints, all of which can use a `metric`."""
+    projections: tuple[str, ...] = ()
+    """The classes of its constraints that need projecting onto."""
 
 
 class Coupling(Node):
@@ -100,6 +102,22 @@ class Coupling(Node):
     def penalty(self, layout: Layout, params: Params, learned: Tree) -> Array | None:
         """Any other term of the loss. ALS handles it only if `update` is overridden."""
         return None
+
+    def proximal(self, layout: Layout, point: Params, stiffness: Params, anchor: Params) -> Params:
+        """The parameters Z that minimise sum(stiffness x |Z - point|^2) plus the `cost`.
+
+        Define it for a cost with kinks, such as an l1 norm. `anchor` has the present parameters.
+        """
+        return point
+
+    def cost(self, layout: Layout, params: Params) -> Scalar:
+        """The term of the loss that `proximal` accounts for."""
+        return 0.0
+
+    @property
+    def granularity(self) -> Literal["column", "matrix"]:
+        """Whether `proximal` can take a stiffness for each column, or only one for a parameter."""
+        return "matrix"
 
     @property
     def odd(self) -> bool:
@@ -233,5 +251,6 @@ def own(name: str) -> str:
 def stackable(coupling: Coupling, layout: Layout) -> Coupling | None:
     """The coupling's `stackable` form, unless a subclass has changed what that stands for."""
     methods = {"stackable", "factors", "residuals", "penalty", "inverse", "stages", "update"}
+    methods.add("proximal")
     last = next(kind for kind in type(coupling).__mro__ if methods & set(vars(kind)))
     return coupling.stackable(layout) if "stackable" in vars(last) else None

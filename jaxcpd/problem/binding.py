@@ -55,7 +55,8 @@ class Binder(NamedTuple):
     def bind(self, layout: Layout, coupling: Coupling) -> Mode:
         given = [request.constraint for request in placed_requests(self.requests, layout.mode)]
         constrained = bool(given) and all(c.smooth or c.granularity == "entry" for c in given)
-        context = Context(self.dtype, lambda: self.count_shared(layout), constrained)
+        rough = tuple(type(c).__name__ for c in given if not c.smooth)
+        context = Context(self.dtype, lambda: self.count_shared(layout), constrained, rough)
         coupling = coupling.bind(layout, context)
         complete = not any(self.terms[name].form.needs_full_factors for name in layout.names)
         constraints = place(self.requests, coupling, layout, self.dtype)

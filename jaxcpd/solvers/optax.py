@@ -20,8 +20,8 @@ class Optax(Solver):
     """Step with an optax optimiser, and keep the best parameters seen.
 
     The optimiser sees the loss divided by that of a zero model, so one learning rate suits data in
-    any units. It gets `value`, `grad`, `value_fn`, `obj_fn` or `grad_fn` if it needs them. Unless it
-    searches along a line, it can be used with `NonNegative` and `Fixed`, onto which each step is
+    any units. It gets `value`, `grad`, `value_fn`, `obj_fn` or `grad_fn` if it needs them. Unless
+    it searches along a line, it can be used with `NonNegative` and `Fixed`, onto which each step is
     projected.
     """
 
