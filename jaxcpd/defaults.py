@@ -134,7 +134,7 @@ FAILED_ESTIMATE = 0.7
 VARIATION = 0.1, 10
 """The range of a negative binomial's sigma. The first is over the root of the mean count, at which
 it adds 1% to a Poisson's variance."""
-LIFTED_START, DISPERSION_SWEEPS = 0.05, (4, 12)
+LIFTED_START, DISPERSION_SWEEPS = 0.05, (2, 8)
 """For a dispersion, a least-squares fit is lifted off zero by this share, and then takes two runs
 of sweeps under the loss, each followed by an estimate."""
 OUTLIER = 3

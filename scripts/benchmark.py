@@ -318,6 +318,40 @@ def linear(folder: Path) -> None:
         print(f"Indian Pines, blind, rank {rank}: {snr:.2f} dB in {seconds:.0f} s.")
 
 
+def pure() -> None:
+    """On the cores of two 50^3 tensors, warm. A gradient includes its solve."""
+
+    def warm(function: Callable[..., Any], *arguments: Any) -> float:
+        program = jax.jit(function)
+        jax.block_until_ready(program(*arguments))
+        return timed(lambda: jax.block_until_ready(program(*arguments)), 9)[0]
+
+    data = problem(50, 3, 0.5, 10)[0]
+    first, keys = next(iter(data)), jax.random.split(jax.random.key(0), 256)
+    print("| work | time | against | ratio |\n" + "|---" * 4 + "|")
+    with jax.enable_x64(True):
+        for label, options in {
+            "`Exact`": {},
+            "`Noisy`": {"couplings": {"shared": cpd.Noisy(0.05)}},
+            "`NonNegative`": {"constraints": {"0.1": cpd.NonNegative()}},
+        }.items():
+            small = cpd.Problem(data, 3, **options).compress()
+
+            def error(sigma: float, key: jax.Array, small: cpd.Problem = small) -> jax.Array:
+                own = small.replace(sigma={first: sigma * small.objective.terms[0].sigma})
+                weights = own.models(cpd.solve(own, own.init(key), cpd.ALS())[0])[first].weights
+                return jnp.sum(weights**2)
+
+            solve, slope = (warm(f, 1.0, keys[0]) for f in (error, jax.grad(error)))
+            print(f"| Gradient, {label} | {1e3 * slope:.1f} ms | one solve | {slope / solve:.1f} |")
+        small = cpd.Problem(data, 3).compress()
+        for count in (16, 256):
+            batch = warm(jax.vmap(lambda key: cpd.solve(small, small.init(key))), keys[:count])
+            fit = timed(functools.partial(cpd.fit, small, starts=count, init="random"), 5)[0]
+            label = f"`vmap(solve)`, {count} starts"
+            print(f"| {label} | {1e3 * batch:.0f} ms | `fit` | {batch / fit:.1f} |")
+
+
 def growth() -> None:
     """From two 100^3 tensors of rank 5 with 8 starts, one thing changed at a time."""
     cases = {
@@ -393,10 +427,8 @@ def lengths() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    about = (
-        "real, synthetic, floors, imperfect, linear, growth, compiling or lengths; by default all"
-    )
-    parser.add_argument("parts", nargs="*", help=about)
+    about = "real, synthetic, floors, imperfect, linear, pure, growth, compiling or lengths"
+    parser.add_argument("parts", nargs="*", help=f"{about}; by default all")
     about = "the folder of nway/, milk/, serology/ and brain/; absent sets are skipped"
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help=about)
     parser.add_argument("--out", type=Path, help="a folder for benchmark.png")
@@ -408,6 +440,7 @@ def main() -> None:
         "floors": floors,
         "imperfect": imperfect,
         "linear": lambda: linear(options.data),
+        "pure": pure,
         "growth": growth,
         "compiling": compiling,
         "lengths": lengths,

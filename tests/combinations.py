@@ -20,7 +20,7 @@ from synthetic import dense, prior_loss, unit
 import jaxcpd as cpd
 
 FEATURES = {
-    "coupling": "exact listed independent partial subspace noisy linear custom",
+    "coupling": "exact listed independent partial subspace noisy fused linear custom",
     "constraint": "free nonnegative unimodal simplex orthogonal fixed partly proximal l1 smooth "
     "graph ridge",
     "loss": "squared weighted huber poisson negbin bernoulli expectile",
@@ -39,6 +39,8 @@ REFUSED = {
     **{(c, "adam"): "cannot keep to" for c in HARD if c not in ("nonnegative", "fixed", "partly")},
     **{("subspace", c): "is a product" for c in [*HARD, "smooth", "graph"]},
     **{(c, "complex"): "needs real data" for c in ("nonnegative", "unimodal", "simplex")},
+    **{("fused", c): "Fused cannot keep to" for c in HARD[1:]},
+    **{("fused", s): "cannot keep to" for s in ("newton", "lbfgs", "adam")},
     ("custom", "als"): "not a sum of squares",
     ("custom", "newton"): "not a sum of squares",
     ("partial", "orthogonal"): "private components",
@@ -50,7 +52,7 @@ REFUSED = {
 
 LENGTH, RANK = 24, 3
 LARGE = {"completion": (106, 105), "sparse": (106, 105), "streamed": (121, 118)}
-DRIFT, TIE, L1, SMOOTH, RIDGE = 0.05, 5e3, 5.0, 50.0, 1e-3
+DRIFT, FUSED, TIE, L1, SMOOTH, RIDGE = 0.05, 200.0, 5e3, 5.0, 50.0, 1e-3
 PATTERN = np.arange(LENGTH)[:, None] % 8 != np.arange(4)
 FIRST_KNOWN, EDGES = np.arange(4) == 0, np.array([(k, k + 2) for k in range(LENGTH - 2)])
 DEPTHS = 2.0 ** (np.arange(LENGTH) % 4)[:, None, None]
@@ -232,6 +234,7 @@ def options_of(study, rearranged=False):
         "partial": cpd.Partial(2),
         "subspace": cpd.Subspace(),
         "noisy": cpd.Noisy(DRIFT),
+        "fused": cpd.Fused(FUSED),
         "linear": cpd.Linear({"b": HALVE}),
         "custom": cpd.Custom(near),
     }
@@ -295,6 +298,8 @@ def loss_of(study, result):
     if case.coupling == "noisy":
         common = unit(result.latent("s"))
         total += LENGTH * np.sum(abs(a - common) ** 2 + abs(b - common) ** 2) / DRIFT**2
+    if case.coupling == "fused":
+        total += FUSED * np.sum(abs(a - result.latent("s")) + abs(b - result.latent("s")))
     if case.coupling == "custom":
         total += TIE * np.sum(abs(a - b) ** 2)
     for factor in map(unit, constrained(study, result)):
@@ -309,8 +314,11 @@ def loss_of(study, result):
 
 
 def deviance(counts, means):
-    """With the wall that keeps means from going negative where no constraint can."""
-    logs = scipy.special.xlogy(counts, counts / np.maximum(means, 1e-6))
+    """With the parabola below 1e-6, and the wall that stands in where no constraint can."""
+    short = np.maximum(1 - means / 1e-6, 0)
+    logs = scipy.special.xlogy(counts, counts / np.maximum(means, 1e-6)) + counts * short * (
+        1 + short / 2
+    )
     return 2 * (means - counts + logs) + 1e3 * np.minimum(means, 0) ** 2
 
 

@@ -42,6 +42,21 @@ def test_monte_carlo(run):
     assert 0.8 < found["best"].mean() / (3 * 19 / information) < 2
 
 
+def test_learn_a_blur(run):
+    found = run("examples/learn_a_blur.py")
+    assert np.exp(found["log_width"]) == pytest.approx(found["WIDTH"], rel=0.05)
+
+
+def test_minibatches(run):
+    found = run("examples/minibatches.py")
+    assert cpd.match_score(found["model"], (None, found["factors"])) > 0.999
+    assert min(factor.min() for factor in found["model"].factors) >= 0
+
+
+def test_study_in_one_vmap(run):
+    assert run("examples/study_in_one_vmap.py")["best"].argmax() == 1
+
+
 def test_reversed_axis(run):
     errors = run("examples/reversed_axis.py")["errors"]
     assert errors["coupled"] < 0.1 * errors["separate"]

@@ -70,7 +70,7 @@ class Observed(NamedTuple):
         return Evidence.of(result, self.name, self.axis, values, self._precision(result) * weights)
 
     def _precision(self, result: Record) -> float:
-        return result.weight[self.name] / self.under.sigma**2
+        return result.weight[self.name] / float(self.under.sigma) ** 2
 
 
 def scored(

@@ -17,8 +17,9 @@ from jaxcpd.couplings.base import Coupling
 from jaxcpd.couplings.penalty import Penalty
 from jaxcpd.data.progress import showing
 from jaxcpd.distributed.executor import executor_for
+from jaxcpd.linalg.arrays import usual_settings
 from jaxcpd.problem.prepare import prepare
-from jaxcpd.problem.problem import Model
+from jaxcpd.problem.prepared import Model
 from jaxcpd.solvers.base import Solver
 
 _JOINT = Joint()
@@ -85,7 +86,7 @@ def fit(
         jax.set_mesh(None),
         executor_for(mesh, solver) as executor,
         jax.enable_x64(True),
-        jax.default_matmul_precision("highest"),
+        usual_settings(),
         showing(progress),
     ):
         search = Search.checked(solver, compression, starts, seed, init)

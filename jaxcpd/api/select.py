@@ -24,7 +24,8 @@ from jaxcpd.linalg.arrays import double
 from jaxcpd.linalg.cp import CP, absorb, parameters
 from jaxcpd.linalg.node import changed
 from jaxcpd.linalg.subspaces import lower
-from jaxcpd.problem.problem import Model, Problem
+from jaxcpd.problem.prepared import Model
+from jaxcpd.problem.problem import Problem
 from jaxcpd.results.summary import table
 from jaxcpd.solvers.als import ALS
 

@@ -1,6 +1,7 @@
 """A user's own set."""
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from jaxcpd.constraints.base import Constraint
 from jaxcpd.data.function import Function
-from jaxcpd.linalg.arrays import Array, Scalar
+from jaxcpd.linalg.arrays import Array, Scalar, column_norms, is_traced, unit
 from jaxcpd.linalg.node import changed, static
 from jaxcpd.linalg.programs import compiled
 
@@ -24,10 +25,9 @@ class Proximal(Constraint):
     keeps whichever of those matter.
 
     Args:
-        penalty: A JAX function from the matrix to a number, which is added to the loss. `function`
-            must then be its proximal operator: the Z that minimises
-            step x penalty(Z) + |Z - matrix|^2 / 2. It sees columns of any length, which it should
-            bound, since the weights can take up their scale.
+        penalty: A JAX function from the matrix, with unit-norm columns, to a number that is added
+            to the loss. `function` must then be its proximal operator: the Z that minimises
+            step x penalty(Z) + |Z - matrix|^2 / 2. `step` is then a row, with one for each column.
     """
 
     function: Function
@@ -43,13 +43,15 @@ class Proximal(Constraint):
         arguments = inspect.signature(function).parameters.values()
         self.takes_step = sum(a.default is a.empty for a in arguments) > 1
         self.invariant = (False, False, False)
+        if penalty is not None and not self.takes_step:
+            raise TypeError("With a penalty, the function of Proximal must take (matrix, step).")
 
     @property
     def hard(self) -> bool:  # type: ignore[override]
         return self.cost is None
 
     def penalty(self, factor: Array) -> Scalar:
-        return 0.0 if self.cost is None else self.cost(jnp.asarray(factor))
+        return 0.0 if self.cost is None else self.cost(unit(jnp.asarray(factor)))
 
     @property
     def scale(self) -> Literal["free", "unit", "own"]:
@@ -67,12 +69,11 @@ class Proximal(Constraint):
         arguments = (jax.ShapeDtypeStruct(shape, dtype), 1.0)[: 1 + self.takes_step]
         function = self.function.checked(f"Proximal on {what}", [shape], *arguments, real=False)
         rng, bound = np.random.default_rng(0), changed(self, function=function)
+        drawn = rng.standard_normal(shape).astype(dtype)
         if self.cost is not None:
-            cost = self.cost.checked(f"The penalty of Proximal on {what}", [()], arguments[0])
-            return changed(bound, cost=cost)
+            return bound._with_cost(f"The penalty of Proximal on {what}", drawn)
         if function.closure:  # It cannot be tried, so everything is taken to matter.
             return bound
-        drawn = rng.standard_normal(shape).astype(dtype)
         with jax.enable_x64(True), jax.ensure_compile_time_eval():
             inside = np.asarray(bound.project(drawn, np.ones(()), drawn))
 
@@ -87,9 +88,34 @@ class Proximal(Constraint):
             )
         return changed(bound, invariant=invariant)
 
+    def _with_cost(self, what: str, drawn: np.ndarray) -> Constraint:
+        assert self.cost is not None
+        bound = changed(
+            self, cost=self.cost.checked(what, [()], drawn), invariant=(True, False, False)
+        )
+        if is_traced(bound):
+            return bound
+        with jax.enable_x64(True), jax.ensure_compile_time_eval():
+            turned = drawn * -((-1) ** np.arange(drawn.shape[1])), np.roll(drawn, 1, axis=1)
+            same = [math.isclose(bound.penalty(own), bound.penalty(drawn)) for own in turned]
+        return changed(bound, invariant=(True, same[0], same[1]))
+
     def project(self, factor: Array, stiffness: Array, anchor: Array) -> Array:
+        if self.cost is not None:
+            return compiled(_of_penalty, self, factor, stiffness, anchor)
         return compiled(_projected, factor, stiffness, self.function, steps=self.takes_step)
 
 
 def _projected(factor: Array, stiffness: Array, function: Function, steps: bool) -> Array:
     return function(*(factor, 0.5 / jnp.mean(stiffness))[: 1 + steps]).astype(factor.dtype)
+
+
+def _of_penalty(own: Proximal, factor: Array, stiffness: Array, anchor: Array) -> Array:
+    """As in `Sparse`, a push outwards stands for the division by the norms."""
+    assert own.cost is not None
+    norms, cost = column_norms(anchor)[None], own.cost
+    along, step = anchor / norms, 0.5 / (jnp.mean(stiffness) * norms**2)
+    outwards = jax.grad(lambda lengths: cost(along * lengths))(jnp.ones_like(norms))
+    return (norms * own.function(factor / norms + step * outwards * along, step)).astype(
+        factor.dtype
+    )

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -70,19 +70,21 @@ class Counts(Likelihood):
         return self.offset
 
     def __call__(self, observed: Array, modelled: Array, sigma: Scalar) -> Array:
-        return self._losses(self.mean(observed), self.mean(modelled), sigma)
+        counts, means = self.mean(observed), self.mean(modelled)
+        return self._losses(counts, _Floored.of(means), sigma)
 
     def expansion(self, observed: Array, modelled: Array, sigma: Scalar) -> Expansion:
         """The weights are Newton's, but a zero count, where the loss is straight, gets some too."""
-        counts, means = self.mean(observed), self.mean(modelled)
-        (floored, short), wall = _floored(means), _wall(means)
-        descent = counts * (1 + short) / floored - 1 - wall * means
-        least = defaults.ZERO_COUNT_WEIGHT / (floored + counts.mean()) + wall
-        weights = namespace(counts, means).maximum(counts / floored**2, least)
-        gain = self.mean(self._discount(floored, sigma))
-        return Expansion(
-            self._losses(counts, means, sigma), gain * descent, self.mean(gain) * weights
-        )
+        counts, own = self.mean(observed), _Floored.of(self.mean(modelled))
+        ratios = counts / own.means
+        descent, least = ratios - 1, defaults.ZERO_COUNT_WEIGHT / (own.means + counts.mean())
+        if own.short is not None:
+            wall = own.wall
+            descent, least = descent + ratios * own.short - wall * own.given, least + wall
+        weights = namespace(ratios).maximum(ratios / own.means, least)
+        if not isinstance(gain := self.mean(self._discount(own.means, sigma)), float):
+            descent, weights = gain * descent, self.mean(gain) * weights
+        return Expansion(self._losses(counts, own, sigma), descent, weights)
 
     def variance(self, modelled: Array, spread: Array, sigma: float) -> Array:
         means = np.maximum(self.mean(modelled), 0)
@@ -92,10 +94,12 @@ class Counts(Likelihood):
     def noise(self, observed: Array, modelled: Array, share: float) -> float:
         """The sigma that some entries show, if the fit has left a `share` of their freedom."""
 
-    def _losses(self, counts: Array, means: Array, sigma: Scalar) -> Array:
-        floored, short = _floored(means)
-        below = 2 * (means - floored) + counts * short * (2 + short) + _wall(means) * means**2
-        return self._deviance(counts, floored, sigma) + self._discount(0.0, sigma) * below
+    def _losses(self, counts: Array, own: "_Floored", sigma: Scalar) -> Array:
+        losses = self._deviance(counts, own.means, sigma)
+        if own.short is None:
+            return losses
+        below = own.short * (counts * (2 + own.short) - 2 * defaults.LEAST_MEAN)
+        return losses + self._discount(0.0, sigma) * (below + own.wall * own.given**2)
 
     @abc.abstractmethod
     def _deviance(self, counts: Array, means: Array, sigma: Scalar) -> Array:
@@ -130,7 +134,7 @@ class Poisson(Counts):
 
     def _deviance(self, counts: Array, means: Array, sigma: Scalar) -> Array:
         xp = namespace(counts, means)
-        return 2 * (means - counts + counts * xp.log(xp.where(counts > 0, counts, 1) / means))
+        return 2 * (means - counts + counts * xp.log((counts + (counts == 0)) / means))
 
     def _discount(self, means: Any, sigma: Scalar) -> Any:
         return 1.0
@@ -150,7 +154,7 @@ class NegativeBinomial(Counts):
         from scipy.optimize import minimize_scalar
         from scipy.special import gammaln
 
-        counts, means = self.mean(observed), _floored(self.mean(modelled))[0]
+        counts, means = self.mean(observed), _Floored.of(self.mean(modelled)).means
 
         def cost(log_sigma: float) -> float:
             r = math.exp(-2 * log_sigma)
@@ -249,13 +253,23 @@ def _logistic(odds: Array) -> Array:
     return xp.exp(-xp.logaddexp(0, -odds))
 
 
-def _floored(means: Array) -> tuple[Array, Array]:
-    """The mean that a logarithm takes, and the share by which the model falls short of it."""
-    xp, low = namespace(means), means < defaults.LEAST_MEAN
-    return xp.where(low, defaults.LEAST_MEAN, means), xp.where(
-        low, 1 - means / defaults.LEAST_MEAN, 0
-    )
+class _Floored(NamedTuple):
+    """The `means` that a logarithm takes, and the share by which the `given` ones are `short`.
 
+    That is `None` if it is known to be zero throughout, which halves the work.
+    """
 
-def _wall(means: Array) -> Array:
-    return (means < 0).astype(means.dtype) / defaults.LEAST_MEAN**0.5
+    given: Array
+    means: Array
+    short: Array | None
+
+    @classmethod
+    def of(cls, given: Array) -> "_Floored":
+        if (xp := namespace(given)) is np and np.min(given) >= defaults.LEAST_MEAN:
+            return cls(given, given, None)
+        means = xp.maximum(given, defaults.LEAST_MEAN)
+        return cls(given, means, (means - given) / defaults.LEAST_MEAN)
+
+    @property
+    def wall(self) -> Array:
+        return (self.given < 0).astype(self.given.dtype) / defaults.LEAST_MEAN**0.5

@@ -20,10 +20,10 @@ def working(name: str, values: Values, loss: Loss | None, weighted: bool) -> tup
 
 
 class Working:
-    """Each block is checked and converted as it is read, so nothing is copied whole."""
+    """Each block is converted as it is read, so nothing is copied whole. The first pass checks."""
 
     def __init__(self, name: str, values: Values, loss: Loss) -> None:
-        self.name, self.values, self.loss = name, values, loss
+        self.name, self.values, self.loss, self.checked = name, values, loss, False
         self.shape, self.dtype = tuple(values.shape), np.result_type(values.dtype, np.float32)
         if loss.offset is not None or values.dtype.kind not in "fc":
             self.dtype = double(self.dtype)
@@ -34,10 +34,12 @@ class Working:
         return self.loss.working(whole)[index]
 
     def reduce_blocks(self, kernel: Kernel, kept: Kept) -> list[np.ndarray]:
-        name, loss = self.name, self.loss
+        name, loss, checked = self.name, self.loss, self.checked
 
         def converted(block: Array, index: Index) -> Sequence[Array]:
-            loss.check(name, block)
+            if not checked:
+                loss.check(name, block)
             return kernel(loss.part(index).working(block), index)
 
-        return reduce_blocks(self.values, converted, kept)
+        totals, self.checked = reduce_blocks(self.values, converted, kept), True
+        return totals

@@ -3,10 +3,11 @@
 NumPy costs no compilation and no copy. Matrices may have leading batch axes throughout.
 """
 
+import contextlib
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import jax
@@ -174,12 +175,23 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+@contextlib.contextmanager
+def usual_settings() -> Iterator[None]:
+    """Full-precision products, not TF32 as on NVIDIA GPUs; and NumPy's rules of promotion."""
+    with (
+        jax.default_matmul_precision("highest"),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+    ):
+        yield
+
+
 def precise(function: Callable[P, T]) -> Callable[P, T]:
-    """Trace with full-precision products; on NVIDIA GPUs float32 would otherwise mean TF32."""
+    """Trace under the `usual_settings`."""
 
     @functools.wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
-        with jax.default_matmul_precision("highest"):
+        with usual_settings():
             return function(*args, **kwargs)
 
     return wrapped

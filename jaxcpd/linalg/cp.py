@@ -4,6 +4,8 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxcpd.linalg.arrays import Array, column_norms, sum_of_squares
 from jaxcpd.linalg.products import halves, khatri_rao
 
@@ -73,7 +75,7 @@ def squared_distance(factors: Sequence[Array], tensor: Array) -> Array:
 def exceeds(factors: Sequence[Array], limit: float) -> bool:
     """Whether a model has a larger entry. Only slices whose bound allows that are formed."""
     first, *others = factors
-    bounds = abs(first) @ math.prod(abs(factor).max(axis=0) for factor in others)
+    bounds = abs(first) @ np.prod([abs(factor).max(axis=0) for factor in others], axis=0)
     return any(abs(expand([row[None], *others])).max() > limit for row in first[bounds > limit])
 
 

@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcpd.linalg.arrays import Array, double, hermitian, is_traced, unit
+from jaxcpd.linalg.arrays import Array, double, hermitian, is_traced, precise, unit
 from jaxcpd.linalg.cp import CP
 
 
+@precise
 def match_score(a: CP, b: CP) -> Any:
     """The factor match score of two models, from 0 to 1; blind to order, sign and scale.
 

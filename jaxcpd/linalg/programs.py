@@ -12,7 +12,7 @@ from typing import Any
 import jax
 
 from jaxcpd import defaults
-from jaxcpd.linalg.arrays import Array, Tree
+from jaxcpd.linalg.arrays import Array, Tree, precise
 from jaxcpd.linalg.node import signature
 
 _programs: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
@@ -50,6 +50,7 @@ def _program(
     structure, kinds = signature(arguments)
     key = function, structure, kinds, tuple(options.items()), flags is None
 
+    @precise
     def of_leaves(*leaves: Array) -> Tree:
         return function(*jax.tree.unflatten(structure, leaves), **options)
 

@@ -35,7 +35,7 @@ def leading(matrices: Sequence[Array], size: int) -> tuple[Array, Array]:
         # The right singular vectors are not wanted, and would be most of the work.
         matrix = hermitian(xp.linalg.qr(hermitian(matrix), mode="r"))
     left, values = one_at_a_time(lambda m: xp.linalg.svd(m, full_matrices=False)[:2], matrix)
-    return upright(left[:, :size]), values[:size]
+    return left[:, :size], values[:size]
 
 
 def upright(basis: Array) -> Array:

@@ -62,10 +62,11 @@ def run_starts(
             )
             numbers, made = np.append(numbers, new), new.stop
         before = joined(under_way)
-        # NumPy writes into it, so each start has its own row.
         trail = np.zeros((len(numbers), longest + 1))
         states = placement.advance(before._replace(trail=trail), chunk)
-        for number, row, old, now in zip(numbers, states.trail, before.steps, states.steps):
+        for number, row, old, now in zip(
+            numbers.tolist(), np.asarray(states.trail), before.steps, states.steps
+        ):
             trails[number].append(row[np.arange(old + 1, now + 1) % len(row)] + offset)
         states = states._replace(trail=None)
         errors, steps, codes = states.iterate.error, states.steps, states.code.copy()
@@ -93,7 +94,7 @@ def run_starts(
         if not running.all():
             ends = each_row(placement.params(rows_of(states, ~running)))
             for k, params in zip(np.flatnonzero(~running), ends):
-                history = ((solver.describe(), np.concatenate(trails.pop(numbers[k]))),)
+                history = ((solver.describe(), np.concatenate(trails.pop(int(numbers[k])))),)
                 ended[int(numbers[k])] = Start(
                     params, float(losses[k]), int(steps[k]), Code(codes[k]), history
                 )

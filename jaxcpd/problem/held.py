@@ -3,15 +3,17 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxcpd.data.align import Labels, positions
 from jaxcpd.data.checks import listed
 from jaxcpd.data.dataset import Steps
+from jaxcpd.linalg.arrays import is_traced
 from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.node import changed
 from jaxcpd.multistart.executor import Executor
-from jaxcpd.objective.objective import Objective
+from jaxcpd.objective.objective import Models, Objective
 from jaxcpd.results.record import Record
 from jaxcpd.shrinkage.kept import with_kept
 
@@ -68,3 +70,27 @@ def relabelled(labels: Labels, result: Record, name: str) -> CP:
         if ((rows := positions(new, old)) >= 0).any():
             factors[axis] = np.pad(factors[axis], ((0, 1), (0, 0)))[rows]
     return CP(weights, factors)
+
+
+def local_models(
+    objective: Objective, labels: Labels, models: Mapping[str, CP] | Record, dtype: np.dtype
+) -> Models:
+    """A user's models, checked, for data of unit norm."""
+    local = {}
+    if isinstance(models, Record):
+        models = {name: relabelled(labels, models, name) for name in models}
+    for term in objective.terms:
+        (weights, factors), rank = models[term.name], objective.rank(term)
+        shape = [objective.mode(mode).layout.member(term.name).length for mode in term.modes]
+        if list(map(np.shape, factors)) != [(length, rank) for length in shape]:
+            raise ValueError(
+                f"The model of {term.name!r} must be of shape {tuple(shape)} and rank {rank}. "
+                "For other samples, take one from fit(problem)."
+            )
+        xp, weights = (
+            jnp if is_traced(models[term.name]) else np,
+            np.ones(rank) if weights is None else weights,
+        )
+        weights, *factors = (xp.nan_to_num(xp.asarray(x, dtype)) for x in (weights, *factors))
+        local[term.name] = CP((weights / term.form.scale).astype(dtype), factors)
+    return local

@@ -6,7 +6,8 @@ from jaxcpd.data.checks import listed
 from jaxcpd.linalg.node import changed
 from jaxcpd.multistart.executor import Executor
 from jaxcpd.problem.held import check_earlier, with_earlier
-from jaxcpd.problem.problem import Model, Problem
+from jaxcpd.problem.prepared import Model
+from jaxcpd.problem.problem import Problem
 
 
 def prepare(data: Any, rank: Any, model: Model, executor: Executor) -> Problem:

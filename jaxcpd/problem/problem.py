@@ -1,47 +1,35 @@
 """The pure layer's problem: checked once, then a pytree."""
 
-import math
-from collections.abc import Mapping, Sequence
-from types import MappingProxyType
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxcpd.compression.cores import groups, in_bases, recompressed, same_bases
-from jaxcpd.compression.gradient import spans
-from jaxcpd.compression.joint import Joint, joint_bases
-from jaxcpd.compression.latent import first_bases
+from jaxcpd.compression.cores import recompressed, same_bases
+from jaxcpd.compression.first import on_cores
+from jaxcpd.compression.joint import Joint
 from jaxcpd.compression.surrogates import in_memory
-from jaxcpd.constraints.nonnegative import NonNegative
-from jaxcpd.constraints.parse import Request, parse_constraints, replaced, ridge_of
+from jaxcpd.constraints.parse import replaced, ridge_of
 from jaxcpd.couplings.base import Coupling
 from jaxcpd.couplings.exact import Exact
-from jaxcpd.couplings.layout import layouts
 from jaxcpd.couplings.penalty import Penalty
-from jaxcpd.data.align import Labels, align
 from jaxcpd.data.checks import known, positive
 from jaxcpd.data.checks import whole as whole_number
-from jaxcpd.data.dataset import Data, Steps, as_array
-from jaxcpd.data.gather import check_connected, named_sets
-from jaxcpd.data.levels import Levels, usable
-from jaxcpd.data.losses import Loss
+from jaxcpd.data.dataset import as_array
 from jaxcpd.data.stored import Values
-from jaxcpd.data.threads import worker_threads
 from jaxcpd.forms.base import Form, Source
-from jaxcpd.forms.choice import form_of, with_values
-from jaxcpd.forms.projection import Projection
+from jaxcpd.forms.choice import with_values
 from jaxcpd.forms.sampled import sampled
 from jaxcpd.linalg.arrays import Array, Tree, double, is_traced, narrowed, precise
 from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.node import changed
-from jaxcpd.multistart.executor import LOCAL, Executor
+from jaxcpd.multistart.executor import LOCAL
 from jaxcpd.multistart.starts import random_models
 from jaxcpd.multistart.uncoupled import fit_alone
 from jaxcpd.objective.objective import Models, Objective
-from jaxcpd.objective.term import Term
 from jaxcpd.objective.unseen import check_unseen
 from jaxcpd.problem.binding import (
     Binder,
@@ -51,24 +39,13 @@ from jaxcpd.problem.binding import (
     parse_couplings,
     parse_rank,
 )
-from jaxcpd.problem.held import check_earlier, relabelled, with_earlier
+from jaxcpd.problem.held import local_models
+from jaxcpd.problem.prepared import Model, Prepared
 from jaxcpd.results.record import Record
-from jaxcpd.weighting.sigmas import sigmas
-from jaxcpd.weighting.weighed import weighed
-
-
-class Model(NamedTuple):
-    """The arguments that `fit` and `Problem` have in common, but for the data and the rank."""
-
-    couplings: Mapping[str, Coupling] | None = None
-    constraints: Any = None
-    penalties: Mapping[str, Penalty] | None = None
-    tie_weights: bool = False
-    shrink: Any = None
 
 
 @jax.tree_util.register_pytree_node_class
-class Problem:
+class Problem(Prepared):
     """Data sets and a model of them, with a loss that `jit`, `grad` and `vmap` all apply to.
 
     The arguments are those of `fit`. All checks and estimates happen here, so build it outside any
@@ -81,21 +58,6 @@ class Problem:
     A compressed problem's leaves are only its cores and bases. It remembers the full data for `fit`
     to refine against, but not across `jit` or `jax.tree.map`.
     """
-
-    # What a JAX transformation drops has these values afterwards.
-    forms: Mapping[str, Form] | None = None
-    projections: Mapping[str, Projection] = MappingProxyType({})
-    labels: Labels = MappingProxyType({})
-    rough_sigmas: Sequence[str] = ()
-    size: int | None = None
-    executor: Executor = LOCAL
-    dispersion: float | None = None
-    shrink: Record | Literal[False] | None = None
-    preprocessing: Mapping[str, Steps] = MappingProxyType({})
-    losses: Mapping[str, Loss] = MappingProxyType({})
-    estimated: Sequence[str] = ()
-    absent: Sequence[str] = ()
-    uneven: Sequence[str] = ()
 
     def __init__(
         self,
@@ -110,70 +72,6 @@ class Problem:
     ) -> None:
         model = Model(couplings, constraints, penalties, tie_weights, shrink)
         self._prepare(data, rank, model, LOCAL)
-
-    def _prepare(self, data: Any, rank: Any, model: Model, executor: Executor) -> None:
-        sets = executor.gather_sets(named_sets(data))
-        check_connected(sets)
-        modes = {name: own.modes for name, own in sets.items()}
-        components, self.listed = parse_rank(rank, {n: d.values.shape for n, d in sets.items()})
-        given = parse_couplings(model.couplings, modes)
-        penalties = named(model.penalties, Penalty, "penalties", "{'label': Penalty(function)}")
-        requests = parse_constraints(model.constraints, modes) + _implied_constraints(sets)
-        dtypes = [np.dtype(data.values.dtype) for data in sets.values()]
-        self.dtype = np.result_type(np.float32, *(t if t.kind in "fc" else float for t in dtypes))
-        sets, self.labels = align(sets, lambda name, mode: given.get(mode, Exact()).aligns(name))
-        requests = [request.labelled(self.labels) for request in requests]
-        ranks = {name: len(own) for name, own in components.items()}
-
-        levels = {name: Levels.of(name, d.values, d.sigma) for name, d in sets.items()}
-        held = {
-            n: form_of(Source(n, d.values, ranks[n], fit_alone, d.loss, levels[n]))
-            for n, d in sets.items()
-            if executor.holds(n)
-        }
-        sets |= {n: changed(sets[n], sigma=own.typical) for n, own in levels.items() if own}
-        forms = executor.gather_forms(held, sets)
-        self.estimated = [
-            n for n, d in sets.items() if d.sigma is None and not (d.loss and d.loss.sigma)
-        ]
-        self.losses = {name: own.loss for name, own in sets.items() if own.loss}
-        self.absent = [n for n, d in sets.items() if d.absent == "missing"]
-        self.uneven = [name for name, own in levels.items() if own]
-        self.preprocessing = {name: own.steps for name, own in sets.items() if own.steps}
-        if earlier := check_earlier(model.shrink, modes, ranks, self.preprocessing, executor):
-            sets |= {n: changed(sets[n], sigma=earlier.sigma[n]) for n in self.estimated}
-        noise, rough, untold = sigmas(sets, forms, ranks, executor)
-        terms = {
-            n: Term(
-                n,
-                d.modes,
-                forms[n],
-                noise[n],
-                float(d.weight),
-                ridge_of(requests, n, d.modes),
-                exposure=_exposure(d),
-            )
-            for n, d in sets.items()
-        }
-        wide = double(self.dtype)
-        binder = Binder(
-            terms, forms if executor.holds_all else None, wide, bool(penalties), requests
-        )
-        axes = {name: zip(term.modes, term.form.shape) for name, term in terms.items()}
-        bound = tuple(binder.bind(m, given.get(m.mode, Exact())) for m in layouts(axes, components))
-        if model.tie_weights:
-            check_tied(bound, terms)
-        penalties = bind_penalties(penalties, terms, ranks, wide)
-        self.objective = Objective(tuple(terms.values()), bound, penalties, bool(model.tie_weights))
-        check_unseen(self.objective, self.labels)
-        self.compressed, self.requests, self.couplings = False, tuple(requests), given
-        self.forms, self.executor, self.shrink = forms, executor, model.shrink
-        if earlier:
-            self.objective = with_earlier(self.objective, earlier, self.estimated)
-            self.dispersion = earlier.dispersion
-        else:
-            self.objective = weighed(self.objective, self.estimated, untold, executor)
-        self.rough_sigmas = [n for n in rough if self.objective.term(n).sigma == noise[n]]
 
     def tree_flatten(self) -> tuple[tuple, tuple]:
         return (in_memory(self.objective), self.requests), (
@@ -230,6 +128,7 @@ class Problem:
         weights = {key: params["weights"][key].clip(min=0) for key in objective.positive_weights}
         return objective.feasible(params | {"weights": params["weights"] | weights})
 
+    @precise
     def sample(self, key: jax.Array, size: int) -> "Problem":
         """A minibatch: the problem over `size` random entries of each data set.
 
@@ -250,20 +149,12 @@ class Problem:
         full data's gradient there, which takes one more pass. A solve on those cores is a round of
         refinement. It can be traced.
         """
-        return self.spanning(size, around, with_gradient=True)
+        return self.spanning(size, None if around is None else self._local(around), for_users=True)
 
-    def spanning(self, size: int | None, around: Any, with_gradient: bool = False) -> "Problem":
-        """`compress`, by default with no room for the gradient."""
-        size, whole, executor = Joint(size).size, self.whole(), self.executor
-        terms = [t for t in whole.terms if t.form.compressible and executor.holds(t.name)]
-        with worker_threads(sum(math.prod(term.form.shape) for term in terms)):
-            own = {t.name: t.form.hosvd(whole.rank(t), size).projection for t in terms}
-            every, extra = groups(whole, executor), {}
-            if around is not None:
-                models = self._local(around) if with_gradient else around
-                extra = spans(every, whole, models, with_gradient)
-            bases = joint_bases(every, own, whole.precisions, size, extra)
-            objective, projections = in_bases(whole, bases | first_bases(whole, bases), executor)
+    def spanning(self, size: int | None, around: Any, for_users: bool = False) -> "Problem":
+        """`compress` around models of unit-norm data. `on_cores` says what users get besides."""
+        size = Joint(size).size
+        objective, projections = on_cores(self.whole(), size, around, for_users, self.executor)
         return changed(
             self,
             objective=objective,
@@ -340,25 +231,8 @@ class Problem:
         return self.whole() if self.forms else self.objective
 
     def _local(self, models: Mapping[str, CP] | Record) -> Models:
-        """A user's models, checked, for data of unit norm."""
-        objective, dtype, local = self.objective, jax.dtypes.canonicalize_dtype(self.dtype), {}
-        if isinstance(models, Record):
-            models = {name: relabelled(self.labels, models, name) for name in models}
-        for term in objective.terms:
-            (weights, factors), rank = models[term.name], objective.rank(term)
-            shape = [objective.mode(mode).layout.member(term.name).length for mode in term.modes]
-            if list(map(np.shape, factors)) != [(length, rank) for length in shape]:
-                raise ValueError(
-                    f"The model of {term.name!r} must be of shape {tuple(shape)} and rank {rank}. "
-                    "For other samples, take one from fit(problem)."
-                )
-            xp, weights = (
-                jnp if is_traced(models[term.name]) else np,
-                np.ones(rank) if weights is None else weights,
-            )
-            weights, *factors = (xp.nan_to_num(xp.asarray(x, dtype)) for x in (weights, *factors))
-            local[term.name] = CP((weights / term.form.scale).astype(dtype), factors)
-        return local
+        dtype = jax.dtypes.canonicalize_dtype(self.dtype)
+        return local_models(self.objective, self.labels, models, dtype)
 
     def _learned(self) -> Tree:
         return narrowed(self.objective.initial(), self.dtype)
@@ -477,17 +351,3 @@ class Problem:
             rough_sigmas=(),
             listed=any_listed,
         )
-
-
-def _exposure(data: Data) -> float | None:
-    offset = data.loss and data.loss.exposure()
-    return None if offset is None else float(np.median(offset[usable(offset)]))
-
-
-def _implied_constraints(sets: Mapping[str, Data]) -> list[Request]:
-    return [
-        Request(mode, name, NonNegative(), implied=True)
-        for name, data in sets.items()
-        if data.loss is not None and data.loss.nonnegative
-        for mode in data.modes
-    ]

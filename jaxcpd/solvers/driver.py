@@ -78,7 +78,7 @@ def advance(objective: Objective, solver: Solver, state: State, count: int) -> S
         code = select(live, _code(objective, solver, iterate, steps), state.code)
         trail = state.trail
         if trail is not None and xp is np:
-            np.put_along_axis(trail, (steps % trail.shape[-1])[..., None], error[..., None], -1)
+            trail.put(np.arange(0, trail.size, trail.shape[-1]) + steps % trail.shape[-1], error)
         elif trail is not None:
             trail = cast(Any, trail).at[steps % len(trail)].set(error)
         return State(Iterate(params, error, iterate.gain, iterate.carry), steps, code, trail)
