@@ -74,8 +74,8 @@ class Function:
 
         def call(*given: Tree) -> Array:
             leaves = jax.tree.leaves(given)
-            inputs = (*program.constvars, *program.invars)
-            cast = [jnp.asarray(x, var.aval.dtype) for x, var in zip(leaves, inputs, strict=True)]
+            inputs: Any = (*program.constvars, *program.invars)
+            cast = [jnp.asarray(x, v.aval.dtype) for x, v in zip(leaves, inputs, strict=True)]
             found = jax.core.eval_jaxpr(program, cast[:count], *cast[count:])[0]
             like = jnp.result_type(leaves[count])
             return found.astype(like if found.dtype.kind == "c" else jnp.finfo(like).dtype)
