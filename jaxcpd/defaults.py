@@ -182,9 +182,11 @@ HARMLESS, WORTH_DISCOUNTING = 0.1, 0.8
 second is left at 1, since the optimum would hardly move."""
 CENTRED = 0.05
 """Non-negative scores explain more than this share of a constant, unless they are very sparse."""
-DROWNED, MEMORISED = 0.2, 0.5
-"""A note is due if coupling costs a data set the first share of itself; or gives it that share,
-and so explains more than the second."""
+DROWNED, SPOILED = 0.15, 0.5
+"""A note is due if coupling costs a data set the first share of itself, and adds the second to its
+residual. Real studies at a sound rank stay below that: the tutorial's glycans gain 0.4."""
+MEMORISED = 0.5
+"""A table that is explained less than this misleads nobody."""
 
 # Fits of one data set alone
 

@@ -62,7 +62,9 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
         t.name: t.form.at_noise(t.sigma).explained(absorb(lifted[t.name]), errors[t.name])
         for t in whole.terms
     }
-    verdicts = [on_memorised, on_signs, *[on_drowned] * (converged or bool(cancelling))]
+    history = History.of(best.leader.history)
+    settled = converged or bool(cancelling) or len(history) >= defaults.ALS_STEPS
+    verdicts = [on_memorised, on_signs, *[on_drowned] * settled]
     verdicts *= bool(problem.forms)
     result = Result(
         models={term.name: solution.models[term.name] for term in objective.terms},
@@ -105,7 +107,7 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
         converged=converged,
         degenerate=bool(cancelling),
         starts=table,
-        history=History.of(best.leader.history),
+        history=history,
         notes=(
             *notes.on_convergence(objective, code, cancelling),
             *notes.on_rotation(objective),

@@ -21,6 +21,7 @@ from jaxcpd.linalg.arrays import usual_settings
 from jaxcpd.problem.prepare import prepare
 from jaxcpd.problem.prepared import Model
 from jaxcpd.solvers.base import Solver
+from jaxcpd.weighting.verdicts import Remark
 
 _JOINT = Joint()
 
@@ -97,7 +98,7 @@ def fit(
             every = steps.multistart(small)
             found = steps.refine(small, every)
             result = finalise(found, search.settings(found))
-    for note in result.notes:
+    for note in (note for note in result.notes if not isinstance(note, Remark)):
         warnings.warn(note, FitWarning, stacklevel=2)
     return result
 

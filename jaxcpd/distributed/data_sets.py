@@ -194,12 +194,13 @@ def _network_specs(network: Network) -> Network:
 
 
 def _state_specs(states: State) -> State:
-    """Whatever is more than one number for each start belongs to the nodes."""
-    return jax.tree.map(lambda leaf: _BY_START_AND_NODE if leaf.ndim > 1 else _WHOLE, states)
+    """But for the trail, whatever is more than one number for each start belongs to the nodes."""
+    specs = jax.tree.map(lambda leaf: _BY_START_AND_NODE if leaf.ndim > 1 else _WHOLE, states)
+    return specs._replace(trail=_WHOLE)
 
 
 def _own_rows(array: jax.Array) -> np.ndarray:
-    if array.ndim == 1:
+    if array.is_fully_replicated:
         return np.array(array.addressable_data(0))
     shards = sorted(array.addressable_shards, key=lambda shard: shard.index[1].start or 0)
     return np.concatenate([shard.data for shard in shards], axis=1)

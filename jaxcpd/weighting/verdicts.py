@@ -17,6 +17,10 @@ from jaxcpd.weighting.alone import each_alone, is_narrow, row_size, sharers
 from jaxcpd.weighting.tables import is_table
 
 
+class Remark(str):
+    """A note on a result that is right for what was asked, and so no cause for a warning."""
+
+
 def on_drowned(
     whole: Objective, models: Models, explained: Mapping[str, float], executor: Executor
 ) -> list[str]:
@@ -33,14 +37,16 @@ def on_drowned(
         alone = term.form.at_noise(term.sigma).explained_alone(absorb(models[name]), fit_alone)
         noise = (1 - alone) / max(term.form.residual_freedom(rank), 1)
         chance = noise * rank * sum(term.form.shape[k] for k in axes) * _overfit(term, axes)
-        if alone - explained[name] > defaults.DROWNED + chance:
+        if alone - explained[name] > max(defaults.DROWNED + chance, defaults.SPOILED * (1 - alone)):
             others = dict.fromkeys(n for mode in modes for n in mode.layout.names if n != name)
-            notes.append(
+            note = (
                 f"The model explains {explained[name]:.0%} of {name!r}, and one of its own would "
                 f"explain {alone:.0%}: the components that it shares with {listed(others)} do not "
                 f"suit it. Raise the rank, list each data set's components, or give {name!r} more "
                 "weight."
             )
+            smaller = all(term.form.entries < whole.term(n).form.entries for n in others)
+            notes.append(Remark(note) if smaller else note)
     return notes
 
 

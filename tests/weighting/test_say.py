@@ -119,7 +119,7 @@ def test_units_order_and_the_pure_layer_change_no_say(kind, width):
     assert other.say == pytest.approx(result.say, rel=0.05)
     assert cpd.match_score(result["t"], other["t"]) > 0.9999
     for problem in (cpd.Problem(data, 3), cpd.Problem(data, 3, shrink=result)):
-        assert problem.loss(problem.params(result)) == pytest.approx(result.loss, rel=0.003)
+        assert problem.loss(problem.params(result)) == pytest.approx(result.loss, rel=1e-4)
 
 
 @quiet
@@ -180,6 +180,7 @@ def test_say_is_the_share_of_the_information():
     assert sum(result.fitted.values()) == pytest.approx(3 * (60 + 10 + 8 + 20 - 2))
 
 
+@quiet
 @pytest.mark.parametrize("gaps, width", [(False, 30), (True, 30), (False, 8)])
 def test_at_too_low_a_rank_the_larger_wins_and_the_other_is_named(gaps, width):
     rng = np.random.default_rng(3)
@@ -188,9 +189,8 @@ def test_at_too_low_a_rank_the_larger_wins_and_the_other_is_named(gaps, width):
     small = rng.normal(scores[:, 2:] @ rng.standard_normal((2, width)), 0.7)
     small[:5] = np.nan if gaps else small[:5]
     data = {"large": cpd.Data(large, ("s", "a")), "small": cpd.Data(small, ("s", "b"))}
-    with pytest.warns(cpd.FitWarning) as notes:
-        low, enough = cpd.fit(data, 2), cpd.fit(data, 4)
-    assert low.explained["large"] > 0.6 and any("of 'small'" in n for n in low.notes) and notes
+    low, enough = cpd.fit(data, 2), cpd.fit(data, 4)
+    assert low.explained["large"] > 0.6 and any("of 'small'" in n for n in low.notes)
     assert enough.explained["small"] > 0.7 and not any("of its own" in n for n in enough.notes)
 
 
