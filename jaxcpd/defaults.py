@@ -16,6 +16,8 @@ WORTH_LOADING = 2**22
 """Up to this many entries, a variable of a file is read once rather than at every pass."""
 TEMPORARY = 2**22
 """Entries in a temporary array while sparse data is projected, in 32 MB."""
+SURELY_FITS = 2**26
+"""Bytes for which no limit is looked up, which would take a small fit's time. JAX needs more."""
 THREADS = 16
 """More threads than this would mostly wait for memory, and for Python's lock."""
 DASK_FAN_IN = 8
@@ -422,6 +424,8 @@ but hundreds under a user's loss, whose weights may be far too large."""
 OTHER_SAMPLES = 0.9
 """Samples are not the fitted ones if scores of their own leave most of them under this
 share of the residual. For fitted ones it is about 1."""
+MOST_RANKS = 1000
+"""A longer list of ranks is a slip, and may be too long even to hold."""
 HELD_OUT = 0.1
 """The share of entries that a rank study hides: enough to judge by, and little to lose."""
 CONSISTENT, AGREED = 95, 0.95

@@ -95,7 +95,7 @@ class Result(Record):
         `mode` is by default the first of those that the most data sets have. The other factors are
         held, and the scores are non-negative if the mode was. One that the data hardly sees falls
         back to its mean, or after `shrink=False` is NaN if undetermined. Labelled samples give a
-        `DataArray`, in order of first appearance.
+        `DataArray`, whose labels are joined as in a fit.
 
         The data is centred and scaled by the fitted data's amounts, whether it comes raw or through
         `center` and `scale`. If you have applied those amounts yourself, say so with `prepared`.

@@ -1,6 +1,7 @@
 """How many components the data supports."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -90,6 +91,12 @@ def select_rank(data: Any, ranks: Iterable[int], **options: Any) -> RankStudy:
     over four million entries it is read again only to refine: the held-out error is then the one
     expected from the residual and the number of parameters, and core consistency is the cores'.
     """
+    if isinstance(ranks, Iterable):
+        ranks = list(itertools.islice(ranks, defaults.MOST_RANKS + 1))
+        if len(ranks) > defaults.MOST_RANKS:
+            raise ValueError(
+                f"ranks lists over {defaults.MOST_RANKS}, and each is a fit. List fewer."
+            )
     if not isinstance(ranks, Iterable) or not (
         ranks := sorted({whole(r, "A rank") for r in ranks})
     ):

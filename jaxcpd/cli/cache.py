@@ -31,6 +31,6 @@ def private_folder() -> Path | None:
 
 
 def _guards_its_entries(folder: os.stat_result) -> bool:
-    writers = stat.S_IWOTH | stat.S_IWGRP * (folder.st_gid != os.getgid())
+    writers = stat.S_IWOTH | stat.S_IWGRP
     open_to_others = folder.st_mode & writers and not folder.st_mode & stat.S_ISVTX
     return folder.st_uid in (0, os.getuid()) and not open_to_others

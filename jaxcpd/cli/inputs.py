@@ -56,6 +56,7 @@ class Inputs:
         self.options = options
         self.paths: list[Path] = []
         self._targets: list[str] = []
+        self._sparse: list[str | None] = []
         self._labels: dict[str, list[Any]] = {}
 
     def result(self, path: str) -> cpd.Result:
@@ -143,6 +144,10 @@ class Inputs:
         for option in READING:
             pairs = map(targeted, getattr(self.options, option))
             by_target(pairs, list(dict.fromkeys(self._targets)), flag(option), "data set or file")
+        for target, _ in map(targeted, self.options.absent):
+            if target not in self._sparse:
+                what = "no file is" if target is None else f"{target!r} is not"
+                raise UsageError(f"--absent is for sparse data, and {what} sparse. Leave it out.")
 
     def _compare_labels(self, sets: dict[str, cpd.Data]) -> None:
         """Where one file has a label that is no number, the others' numbers become text too."""
@@ -185,7 +190,7 @@ class Inputs:
             raise ValueError(f"{source} is a saved result, not data. Use `jaxcpd show`, or --init.")
         settings = self._settings([name, source, str(path)])
         try:
-            return cpd.read(path, variable, modes, **settings)
+            found = cpd.read(path, variable, modes, **settings)
         except ValueError as error:
             hints = [
                 f"{flag(option)} {'|'.join(list(words)[:2])}"
@@ -197,6 +202,10 @@ class Inputs:
             if hints:
                 error.add_note(f"On the command line: {', '.join(hints)}.")
             raise
+        self._sparse += [name, source, str(path), None] * (
+            isinstance(found, cpd.Data) and isinstance(found.values, Entries)
+        )
+        return found
 
     def _settings(self, targets: list[str]) -> dict[str, Any]:
         self._targets += targets

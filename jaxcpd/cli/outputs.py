@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import os
-import tempfile
+import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -103,7 +103,9 @@ def _check_writable(flag: str, path: Path, folder: bool) -> None:
     try:
         with contextlib.suppress(FileNotFoundError):
             path.stat()  # A loop of links fails here.
-        tempfile.TemporaryFile(dir=home).close()
+        # On Windows, `tempfile` tries for ever in a folder that it cannot write (CPython 66305).
+        (probe := home / f".{uuid.uuid4().hex}").touch(exist_ok=False)
+        probe.unlink()
     except OSError as error:
         raise ValueError(
             f"{what} cannot be written in {str(home)!r}: {error.strerror}. Choose another path."

@@ -25,7 +25,7 @@ def align(
 ) -> tuple[dict[str, Data], Labels]:
     """Put each mode's indices in one order, with NaN where a data set lacks a label.
 
-    The order is that of first appearance. `aligned(name, mode)` says which data sets take part.
+    `union` gives the order. `aligned(name, mode)` says which data sets take part.
     """
     sets = {name: copy.copy(data) for name, data in sets.items()}
     labels: dict[tuple[str, str], np.ndarray] = {}
@@ -58,7 +58,8 @@ def _union(
     mode: str, given: Mapping[tuple[str, int], np.ndarray]
 ) -> tuple[np.ndarray, dict[tuple[str, int], np.ndarray]]:
     """All labels, and where the indices go for each axis that is not in that order already."""
-    indexes = {key: _index(values) for key, values in given.items()}
+    finest = max(given.values(), key=lambda own: own.dtype.itemsize * (own.dtype.kind == "f"))
+    indexes = {key: _index(_snapped(values, finest)) for key, values in given.items()}
     for key, index in indexes.items():
         if index.has_duplicates:
             raise ValueError(
@@ -77,16 +78,39 @@ def _union(
 
 
 def union(labels: Iterable[Any]) -> Any:
-    """A `pandas.Index` of every label once, in order of first appearance."""
-    first, *others = map(_index, labels)
-    return functools.reduce(lambda all_, own: all_.append(own[~own.isin(all_)]), others, first)
+    """A `pandas.Index` of every label once.
+
+    Numbers and times are put in order, rising unless the first that has an order falls. They keep
+    the first one's, as other labels do, if it has them all and none of them is in order.
+    """
+    first, *others = indexes = list(map(_index, labels))
+    common = functools.reduce(lambda all_, own: all_.append(own[~own.isin(all_)]), others, first)
+    ordered = [i for i in indexes if i.is_monotonic_increasing or i.is_monotonic_decreasing]
+    if common.dtype.kind not in "iufmM" or (not ordered and len(common) == len(first)):
+        return common
+    rising = next((own.is_monotonic_increasing for own in ordered if len(own) > 1), True)
+    return common.sort_values(ascending=rising)
 
 
 def positions(labels: Any, among: Any) -> np.ndarray:
     """Where each label first stands among others, or -1."""
     index = _index(among)
     firsts = np.flatnonzero(~index.duplicated())
-    return np.append(firsts, -1)[index[firsts].get_indexer(_index(labels))]
+    return np.append(firsts, -1)[index[firsts].get_indexer(_index(_snapped(labels, among)))]
+
+
+def _snapped(labels: Any, among: Any) -> Any:
+    """Floats that differ from some others only by the rounding of the coarser type become those."""
+    types = [getattr(own, "dtype", None) for own in (labels, among)]
+    if not all(isinstance(own, np.dtype) and own.kind == "f" for own in types):
+        return labels
+    own, points = np.asarray(labels, float), np.unique(np.asarray(among, float))
+    if len(points) < 2 or not np.isfinite(points).all():
+        return labels
+    nearest = points[np.searchsorted((points[1:] + points[:-1]) / 2, own)]
+    rounding = 4 * max(np.finfo(kind).eps for kind in types) * abs(points).max()
+    close = abs(nearest - own) <= min(rounding, np.diff(points).min() / 4)
+    return np.where(close, nearest, own).astype(np.result_type(*types))
 
 
 def _index(labels: Any) -> Any:

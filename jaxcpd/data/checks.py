@@ -1,13 +1,15 @@
 """Checks of users' numbers and names, with messages that say what to change."""
 
+import contextlib
 import math
 import numbers
-import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxcpd import defaults
 from jaxcpd.linalg.arrays import double, is_traced
 
 
@@ -48,14 +50,23 @@ def listed(names: Iterable[Any]) -> str:
 
 
 def physical_memory() -> float:
-    if not hasattr(os, "sysconf"):
-        return math.inf
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    """The most that this process may have: the machine's, or less under `ulimit` or a container."""
+    import psutil
+
+    limits = [psutil.virtual_memory().total]
+    if hasattr(psutil, "RLIMIT_AS"):
+        limits += [
+            psutil.Process().rlimit(kind)[0] for kind in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)
+        ]
+    for file in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", file).read_text()))
+    return min(limit for limit in limits if limit > 0)
 
 
 def fits_in_memory(size: float, what: str, remedy: str) -> None:
-    """Refuse work that needs more bytes than the machine has."""
-    if size > (memory := physical_memory()):
+    """Refuse work that needs more bytes than the process may have."""
+    if size > defaults.SURELY_FITS and size > (memory := physical_memory()):
         raise ValueError(
             f"{what} needs about {size / 2**30:,.0f} GiB, and this machine has "
             f"{memory / 2**30:,.0f} GiB. {remedy}"

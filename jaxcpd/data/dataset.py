@@ -58,6 +58,8 @@ class Data:
             }
             modes = values.dims if modes is None else modes
             values = values.variable
+        elif "pandas" in sys.modules and isinstance(values, sys.modules["pandas"].DataFrame):
+            self.labels, values = _frame_labels(values), values.to_numpy()
         elif is_xarray(values, "Variable") and modes is None:
             modes = values.dims
         if absent not in ("zero", "missing"):
@@ -80,6 +82,16 @@ class Data:
             f"Data(shape={tuple(self.values.shape)}, modes={self.modes}, "
             f"sigma={sigma}, weight={self.weight})"
         )
+
+
+def _frame_labels(frame: Any) -> dict[int, np.ndarray]:
+    """Its index and columns, unless they are pandas' own count from 0."""
+    count = sys.modules["pandas"].RangeIndex
+    return {
+        axis: index.to_numpy()
+        for axis, index in enumerate(frame.axes)
+        if not (isinstance(index, count) and index.equals(count(len(index))))
+    }
 
 
 def unnamed(axis: int) -> str:

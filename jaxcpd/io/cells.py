@@ -1,5 +1,6 @@
 """The cells of a table as numbers and as labels."""
 
+import contextlib
 import dataclasses
 import re
 import unicodedata
@@ -24,6 +25,7 @@ _GROUPED = {
 }
 _CODE = re.compile(r"[+-]?0\d|.*[eE]\d")
 """Labels such as 007 and 1e3 are names, although they can be read as numbers."""
+_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?")
 _QUANTITY = re.compile(rf"[<>=~$€£(+{_MINUS}\s-]*[.,]?\d")
 _FAILED = re.compile(r"[<>#].*|[-.?]|n\.?d\.?|bdl|lo[dq]|", re.I)
 """What is written where a measurement failed."""
@@ -49,14 +51,18 @@ class Notation:
         if decimal:
             return cls(decimal, grouped=True)
         sure = {".": 0, ",": 0}
-        doubtful = {}
+        doubtful, grouped = {}, set[str]()
         for cell in cells:
+            if "," in cell and "." in cell:  # With both marks, there is only one reading.
+                grouped |= {mark for mark in _OTHER if _GROUPED[mark].fullmatch(cell)}
             mark = "," if "," in cell else "." if "." in cell else None
             if mark and _PLAIN[mark].fullmatch(cell):
                 if _GROUPED[_OTHER[mark]].fullmatch(cell):
                     doubtful[mark] = cell
                 else:
                     sure[mark] += 1
+        if len(grouped) == 1 and not sure[_OTHER[only := grouped.pop()]]:
+            return cls(only, grouped=True)
         if any(sure.values()):
             return cls(max(sure, key=sure.__getitem__))
         if cell := doubtful.get(",") or ("" if expect_points else doubtful.get(".", "")):
@@ -76,7 +82,11 @@ class Notation:
         return np.nan if cell.lower() in _MISSING else None
 
     def labels(self, cells: Sequence[str]) -> np.ndarray:
-        """Numbers if that keeps every label as it is meant, and otherwise the text."""
+        """Numbers or dates if that keeps every label as it is meant, and otherwise the text."""
+        if all(_DATE.fullmatch(cell) for cell in cells):
+            with contextlib.suppress(ValueError):
+                if len(set(dates := np.array(cells, "M8[s]"))) == len(set(cells)):
+                    return dates
         numbers = np.array([self.number(cell) for cell in cells], float)
         if (
             not (np.abs(numbers) < 2**53).all()

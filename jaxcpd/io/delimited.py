@@ -9,7 +9,9 @@ from typing import Any
 from jaxcpd.io.cells import Notation, tidy
 from jaxcpd.io.layout import Row, find_table
 from jaxcpd.io.request import NOT_UTF8, Refusal, Request, open_text
+from jaxcpd.io.spectra import repeated_axis
 from jaxcpd.io.table import interpret
+from jaxcpd.io.tns import read_tns
 
 
 def read_delimited(request: Request) -> Any:
@@ -17,6 +19,8 @@ def read_delimited(request: Request) -> Any:
         lines = file.readlines()
     if any("\0" in line for line in lines):
         raise Refusal(NOT_UTF8)
+    if lines and lines[0].strip() in ("tensor", "sptensor"):
+        return read_tns(request)
     top = next((k for k, line in enumerate(lines) if line.strip()[:1] not in "#"), 0)
     separator = _separator([line for line in lines[top:] if line.strip()][:200])
     for k, line in enumerate(lines[:top]):  # Comments, but for a last one that names the columns.
@@ -25,6 +29,9 @@ def read_delimited(request: Request) -> Any:
     rows = list(_rows(lines, separator))
     cells = (cell for row in rows for cell in row.cells)
     notation = Notation.of(cells, request.decimal, expect_points=separator != ";")
+    asked = request.variable, request.header, request.row_labels, request.views
+    if asked == (None,) * 4 and (scan := repeated_axis(rows, notation)) is not None:
+        return scan
     return interpret(find_table(rows, notation, request.header, "Line"), request)
 
 

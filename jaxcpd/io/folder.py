@@ -95,6 +95,5 @@ def _align(matrices: Mapping[str, Any], axis: int) -> tuple[Any, list[np.ndarray
                 f"{first} ({some(indexes[first].tolist(), 3)}). Label them alike."
             )
         common = union([common, index])
-    if common.dtype.kind in "iuf":
-        common = common.sort_values()
+    common = common.sort_values() if common.dtype.kind in "iuf" else common
     return common.to_numpy(), [positions(index, common) for index in indexes.values()]

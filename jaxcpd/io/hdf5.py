@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcpd.io.netcdf import hdf5_arrays, read_netcdf
+from jaxcpd.io.netcdf import check_filters, hdf5_arrays, read_netcdf
 from jaxcpd.io.request import Request, check_backed, choose
 
 
@@ -12,6 +12,7 @@ def read_hdf5(request: Request) -> Any:
     import h5py
 
     from jaxcpd.io.lazy import Stored
+    from jaxcpd.io.packing import unpacked
 
     file = h5py.File(request.path, "r")
     if "_NCProperties" in file.attrs:
@@ -29,7 +30,8 @@ def read_hdf5(request: Request) -> Any:
         for dim, scale in zip(array.dims, scales)
     ]
     labels = [_labels(scale, length) for scale, length in zip(scales, array.shape)]
-    return arrays[name].labelled(names, labels).rename(name)
+    check_filters(name, array)
+    return unpacked(arrays[name].labelled(names, labels).rename(name), array.attrs)
 
 
 def _labels(scale: Any, length: int) -> np.ndarray | None:

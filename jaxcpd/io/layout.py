@@ -1,6 +1,7 @@
 """Where a table lies among the rows of a file, and whether it has a header."""
 
 import dataclasses
+import itertools
 import re
 import statistics
 from collections.abc import Sequence
@@ -15,9 +16,6 @@ _IDENTIFIER = re.compile(
     r"(.*[\W_])?(id|(sample|subject|patient|donor|participant|specimen)s?[\W_]?(id|no|number)?"
     r"|name|label)\W*|(row[\W_]?)?index|.*(?-i:[a-z]I[Dd])|#",
     re.I,
-)
-_AXIS = re.compile(
-    r"(time|year|day|wave.*|nm|em|emission|ex|excitation|ppm|m/z|freq\w*|row)(\W.*|_.*)?", re.I
 )
 
 
@@ -70,7 +68,7 @@ def names_samples(name: str) -> bool:
 
 def names_labels(name: str) -> bool:
     """Whether a name at the top left says that labels, not measurements, stand below it."""
-    return names_samples(name) or bool(_AXIS.fullmatch(name)) or "\\" in name
+    return names_samples(name) or "\\" in name
 
 
 def alike(a: str, b: str) -> bool:
@@ -96,6 +94,8 @@ def find_table(rows: list[Row], notation: Notation, header: bool | None, unit: s
         raise Refusal("It holds no table: that needs a header and a row, or two rows of numbers.")
     hollow = [f"{unit} {line}" for line in empty if rows[0].line < line < rows[-1].line]
     grid, across = _grid(rows, unit), None
+    if header is None and (notes := _notes_below_header(rows, notation)) > 1:
+        grid, rows = np.delete(grid, range(1, 1 + notes), axis=0), [rows[0], *rows[1 + notes :]]
     if header is None and _names_rows(rows, notation, unit):
         across, grid[0, 0], header = grid[0, 0], grid[1, 0], True
         grid, rows = np.delete(grid, 1, axis=0), [rows[0], *rows[2:]]
@@ -107,6 +107,14 @@ def find_table(rows: list[Row], notation: Notation, header: bool | None, unit: s
         return Table(used, True, hollow, across)
     numbered = enumerate(grid.T, 1)
     return Table([Column(str(k), cells, places, notation) for k, cells in numbered], False, hollow)
+
+
+def _notes_below_header(rows: list[Row], notation: Notation) -> int:
+    """How many rows have only a first cell of text, above rows whose labels are all numbers."""
+    alone = (row.filled == 1 and notation.number(row.cells[0]) is None for row in rows[1:])
+    count = len(list(itertools.takewhile(bool, alone)))
+    labels = [notation.number(row.cells[0]) for row in rows[1 + count :]]
+    return count if labels and None not in labels else 0
 
 
 def _names_rows(rows: list[Row], notation: Notation, unit: str) -> bool:

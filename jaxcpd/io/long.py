@@ -20,6 +20,8 @@ _FULL = 0.5
 def pivot(keys: Sequence[Column], column: Column) -> Any:
     """Numeric labels are sorted, and text keeps its order. Absent rows are missing values."""
     values, labels = column.values(), [key.labels() for key in keys]
+    for key in keys:
+        _check_spelling(key, keys)
     shape = [len(along) for along in labels]
     remedy = "Check that these columns hold the modes' labels, or save sparse data as .tns."
     what = f"Fitting the {sized(shape)} tensor of columns {some(key.name for key in keys)}"
@@ -41,6 +43,33 @@ def pivot(keys: Sequence[Column], column: Column) -> Any:
     return dense(tensor, [key.name for key in keys], labels).rename(column.name)
 
 
+def _check_spelling(key: Column, keys: Sequence[Column]) -> None:
+    """Labels that differ only by case or spaces are two only if some entry has them both."""
+    first: dict[str, int] = {}
+    for code, label in enumerate(key.distinct):
+        if (other := first.setdefault("".join(label.casefold().split()), code)) == code:
+            continue
+        rest = [own for own in keys if own is not key]
+        groups = _groups(rest) if rest else np.zeros(len(key.codes), int)
+        if not np.isin(groups[key.codes == code], groups[key.codes == other]).any():
+            raise Refusal(
+                f"{key.places[(key.codes == code).argmax()]} has {label!r} in column {key.name!r}, "
+                f"and an earlier one has {key.distinct[other]!r}. Spell them alike if they are "
+                "one, or else further apart."
+            )
+
+
+def side_by_side(keys: Sequence[Column], columns: Sequence[Column], mode: str) -> Any:
+    """A row for each combination of labels, and a column for each index of a further mode."""
+    import xarray as xr
+
+    labels = columns[0].notation.labels([column.name for column in columns])
+    if len(set(labels.tolist())) < len(labels):
+        raise Refusal("Several columns have one name. Give each column its own.")
+    layers = xr.concat([pivot(keys, column).rename(None) for column in columns], mode)
+    return layers.assign_coords({mode: labels}).transpose(..., mode)
+
+
 def refuse_repeats(keys: Sequence[Column]) -> None:
     groups = _groups(keys) if keys else np.arange(0)
     if (repeats := groups != np.arange(len(groups))).any():
@@ -52,6 +81,10 @@ def refuse_repeats(keys: Sequence[Column]) -> None:
             f"{places[row]} repeats {places[int(groups[row])].lower()}: both have {labels}. "
             "Average or remove repeats, or add the column that tells them apart to the modes."
         )
+
+
+def tell_apart(keys: Sequence[Column]) -> bool:
+    return _groups(keys).max() == len(keys[0].cells) - 1
 
 
 def find_keys(columns: Sequence[Column]) -> list[Column] | None:
@@ -68,7 +101,7 @@ def find_keys(columns: Sequence[Column]) -> list[Column] | None:
         repeating = [column for column in repeating if column.is_text][:12]
     subsets = (itertools.combinations(repeating, order) for order in range(2, len(repeating) + 1))
     for keys in sorted(itertools.chain(*subsets), key=lambda keys: (_size(keys), _doubts(keys))):
-        if count <= _size(keys) <= count / _FULL and _groups(keys).max() == count - 1:
+        if count <= _size(keys) <= count / _FULL and tell_apart(keys):
             return list(keys)
     return None
 

@@ -19,6 +19,7 @@ from jaxcpd.io.layout import (
 from jaxcpd.io.request import Refusal, Request, dense
 
 _SUMMARIES = (*long.TOTALS, "mean", "average", "median", "sd", "std", "stdev")
+_TELLING_DIGITS = 4
 
 
 def matrix(table: Table, request: Request) -> Any:
@@ -41,7 +42,7 @@ def matrix(table: Table, request: Request) -> Any:
     else:
         raise no_numbers(table.columns)
     if request.row_labels is None:
-        _check_summaries(labels, measured)
+        _check_summaries(labels, measured, values)
     name = labels.name if labels and table.has_header else ""
     rows = labels and labels.labels()[labels.codes]
     across = _column_labels(measured) if table.has_header else None
@@ -51,21 +52,54 @@ def matrix(table: Table, request: Request) -> Any:
     return array.assign_coords({k: v for k, v in extra.items() if k not in array.dims})
 
 
+def _is_measurement(column: Column) -> bool:
+    """Whether it has decimals in no order, and would lose nothing by being read as numbers."""
+    numeric = column.notation.labels(column.distinct).dtype.kind == "f"
+    return numeric and is_measured(column.numbers) and not is_monotonic(column.numbers)
+
+
 def _is_id(column: Column) -> bool:
     return names_samples(column.name) and column.is_unique and is_whole(column.numbers)
 
 
-def _check_summaries(labels: Column | None, measured: Sequence[Column]) -> None:
-    ends = [("The last column", measured[-1].name)] * (measured[-1].name.lower() in long.TOTALS)
+def _check_summaries(labels: Column | None, measured: Sequence[Column], values: np.ndarray) -> None:
+    ends = [("The last column", measured[-1].name)] * (
+        measured[-1].name.lower() in long.TOTALS
+        or (labels is not None and _sums_up(values.T, means=False))
+    )
     if labels:
         long.refuse_repeats([labels])
-        last = zip(labels.places[-4:], labels.cells[-4:])
-        ends += [(place, label) for place, label in last if label.lower() in _SUMMARIES]
+        last = range(len(labels.cells))[-4:]
+        ends += [
+            (labels.places[k], labels.cells[k])
+            for k in last
+            if labels.cells[k].lower() in _SUMMARIES
+            or (labels.is_text and _sums_up(values[: k + 1]))
+        ]
     if ends:
         raise Refusal(
             f"{ends[0][0]} is called {ends[0][1]!r}, and seems to sum up the others. Remove it, or "
             f"keep it with row_labels={labels is not None}."
         )
+
+
+def _sums_up(values: np.ndarray, means: bool = True) -> bool:
+    """Whether the last row is the sum or mean of three or more unlike ones, to its own digits.
+
+    Chance must not explain it, so it has to match in enough digits altogether.
+    """
+    if values.dtype.kind != "f" or len(values) < 4 or not np.isfinite(values[-1]).all():
+        return False
+    above, last = values[:-1], values[-1]
+    step = 10.0 ** -next((k for k in range(9) if (values.round(k)[-1] == last).all()), 9)
+    known, spread = (
+        np.maximum(np.isfinite(above).sum(axis=0), 1),
+        np.ptp(np.nan_to_num(above), axis=0),
+    )
+    if np.log10(np.maximum(spread / step / len(above) ** 0.5, 1)).sum() < _TELLING_DIGITS:
+        return False
+    total, slack = np.nansum(above, axis=0), step * len(above) ** 0.5 + 1e-9 * abs(last)
+    return any((abs(own - last) <= slack).all() for own in (total, total / known)[: 1 + means])
 
 
 def _column_labels(columns: Sequence[Column]) -> np.ndarray:
@@ -96,7 +130,7 @@ def _row_labels(table: Table, request: Request) -> Column | None:
             return None
     else:
         number = first.notation.number
-        if not first.name or names_labels(first.name):
+        if not first.name or (names_labels(first.name) and not _is_measurement(first)):
             return first
         if all(number(column.name) is not None for column in others):
             heads = np.array([number(column.name) for column in table.columns], float)

@@ -23,10 +23,30 @@ def read_netcdf(request: Request) -> Any:
 
 
 def hdf5_arrays(file: Any) -> dict[str, Any]:
-    """Every array in a file, by its path. Links to other files are not followed."""
-    names: list[str] = []
-    file.visit(names.append)
-    return {name: file[name] for name in names if getattr(file[name], "shape", None)}
+    """Every array in a file, by its path, and each that a link to another file names."""
+    import h5py
+
+    links: dict[str, Any] = {}
+    file.visititems_links(links.__setitem__)
+    for name, link in links.items():
+        if isinstance(link, h5py.ExternalLink) and file.get(name) is None:
+            raise Refusal(f"{name!r} is a link to {link.filename!r}, which cannot be opened.")
+    nodes = {
+        name: file[name] for name, link in links.items() if not isinstance(link, h5py.SoftLink)
+    }
+    return {name: node for name, node in nodes.items() if getattr(node, "shape", None)}
+
+
+def check_filters(name: str, array: Any) -> None:
+    import h5py
+
+    plist = array.id.get_create_plist()
+    for code, _, _, words in map(plist.get_filter, range(plist.get_nfilters())):
+        if not h5py.h5z.filter_avail(code):
+            raise Refusal(
+                f"{name!r} needs the HDF5 filter {code} ({words.decode(errors='replace')}). "
+                "Install hdf5plugin and import it first, or save the array with gzip."
+            )
 
 
 def check_vectors(arrays: dict[str, Any], request: Request) -> None:
@@ -41,6 +61,7 @@ def read_labelled(source: Any, request: Request, **options: Any) -> Any:
     import xarray as xr
 
     options |= {"cache": False, "chunks": None, "decode_times": False, "decode_timedelta": False}
+    options["mask_and_scale"] = False
     if options["engine"] == "scipy":
         groups = {"/": xr.open_dataset(source, **options)}
     else:
@@ -57,11 +78,27 @@ def read_labelled(source: Any, request: Request, **options: Any) -> Any:
         names = [choose(shapes, request.variable and request.variable.lstrip("/"))]
     for name in names:
         check_backed(name, arrays[name].shape, request.path)
+        arrays[name] = _decoded(arrays[name], options["engine"] == "zarr")
     if len(names) > 1:
         return xr.Dataset({arrays[name].name: _tidied(arrays[name]) for name in names})
     array = _tidied(arrays[names[0]])
     made_up = {d: unnamed(k) for k, d in enumerate(array.dims) if d.startswith("phony_dim_")}
     return renamed(array, made_up)
+
+
+def _decoded(array: Any, zarr: bool) -> Any:
+    """Zarr 2 has one field for the fill value and for chunks of zeros that it does not store."""
+    import xarray as xr
+
+    from jaxcpd.io.packing import unpacked
+
+    attrs = {k: v for k, v in array.attrs.items() if not (zarr and k == "_FillValue" and v == 0)}
+    coords = xr.Dataset(coords=array.coords).copy()
+    for labels in coords.variables.values():
+        if zarr and labels.attrs.get("_FillValue") == 0:
+            del labels.attrs["_FillValue"]
+    coords = xr.decode_cf(coords, decode_times=False, decode_timedelta=False)
+    return unpacked(array, attrs, netcdf=not zarr).assign_coords(coords.coords)
 
 
 def renamed(array: Any, names: dict[str, str]) -> Any:

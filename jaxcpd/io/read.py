@@ -42,6 +42,7 @@ def read(
     row_labels: bool | None = None,
     selection: bool = True,
     absent: Literal["zero", "missing"] = "zero",
+    views: str | None = None,
 ) -> Any:
     """Read a local file, or a folder with one matrix for each sample.
 
@@ -60,10 +61,12 @@ def read(
             and `header`, it is needed only where an error asks for it.
         selection: `False` reads all of a PLS_Toolbox DataSet, not only what it includes.
         absent: What the unlisted entries of a sparse file are.
+        views: In a long table, the column that says which data set each row belongs to.
 
     Returns:
         An `xarray.DataArray`; an `xarray.Dataset` for a NetCDF file or Zarr store with several
-        variables; or `Data`, for sparse data and where `modes` repeats a name.
+        variables; a dict of arrays by `views`; or `Data`, for sparse data and where `modes` repeats
+        a name.
 
     Raises:
         FileNotFoundError: Nothing is at `path`.
@@ -82,9 +85,12 @@ def read(
     local = Path(path).expanduser().absolute()
     if not os.fspath(path) or not local.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
-    request = Request(local, variable, modes, decimal, header, row_labels, selection, absent)
+    request = Request(local, variable, modes, decimal, header, row_labels, selection, absent, views)
     try:
-        return _named(_open(request), modes)
+        found = _open(request)
+        if views is not None and not isinstance(found, dict):
+            raise Refusal("views is for a long table, which this is not.")
+        return found if views is not None else _named(found, modes)
     except Refusal as refusal:
         raise ValueError(f"{os.fspath(path)}: {refusal}") from refusal.__cause__
 
@@ -112,8 +118,10 @@ def _open(request: Request) -> Any:
 
 
 def _read_folder(request: Request) -> Any:
-    if request.modes is not None and len(request.modes) != 3:
-        raise Refusal("A folder needs three modes: for the files, their rows and their columns.")
+    if request.views is not None or (request.modes is not None and len(request.modes) != 3):
+        raise Refusal(
+            "A folder has no views, and three modes: for the files, their rows and their columns."
+        )
     matrices = {}
     for path in sample_files(request.path, _READERS):
         one = dataclasses.replace(request, path=path, modes=request.modes and request.modes[1:])

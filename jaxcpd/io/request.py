@@ -31,6 +31,7 @@ class Request:
     row_labels: bool | None
     selection: bool
     absent: Literal["zero", "missing"]
+    views: str | None = None
 
 
 class Refusal(ValueError):

@@ -87,7 +87,7 @@ def _coordinate(labels: np.ndarray) -> np.ndarray:
 def is_saved(path: Any) -> bool:
     """Whether a file says that it is a saved result."""
     try:
-        with h5py.File(Path(path).expanduser(), locking=False) as file:
+        with Path(path).expanduser().open("rb") as stream, h5py.File(stream) as file:
             return _MARK in file.attrs
     except OSError:
         return False
@@ -101,7 +101,8 @@ def read_saved(path: Any, build: Callable[[dict[str, Any]], Any]) -> Any:
         if stream.read(8) != b"\x89HDF\r\n\x1a\n":
             raise ValueError(f"{what} is not a saved result: it is not a NetCDF-4 file.")
     try:
-        with h5py.File(path, locking=False) as file:
+        # Through a stream, HDF5 takes no lock, and does not mind who else has the file open.
+        with path.open("rb") as stream, h5py.File(stream) as file:
             version = np.asarray(file.attrs.get(_MARK, 0)).item()
             if version in range(1, VERSION + 1):
                 fetch = _fetcher(file, path.stat().st_size)
@@ -134,6 +135,10 @@ def _fetcher(file: h5py.File, size: int) -> Callable[[str], np.ndarray]:
                 f"{name!r} claims {variable.nbytes:,} bytes, in a file of only {size:,}"
             )
         fits_in_memory(total, "The result", "")
+        # The index of chunks has no checksum, and a chunk that it has lost would read as zeros.
+        for chunk in variable.iter_chunks() if variable.chunks else ():
+            if variable.id.read_direct_chunk(tuple(rows.start for rows in chunk))[0]:
+                raise ValueError(f"a part of {name!r} has lost its checksum")
         return variable[...]
 
     return fetch

@@ -3,6 +3,7 @@
 What JSON lacks is an object with one key, its tag. Decoding calls only what a fixed table lists.
 """
 
+import hashlib
 import math
 import warnings
 from collections.abc import Callable, Mapping
@@ -61,7 +62,7 @@ def encode(value: Any, store: Store, place: str = "") -> Any:
 def _encoded_array(array: np.ndarray, store: Store, place: str) -> dict[str, Any]:
     about = {"dtype": "T" if array.dtype.kind == "T" else str(array.dtype), "shape": array.shape}
     if array.dtype.kind not in "OSTU" and array.size:
-        return about | {"variable": store(array, place)}
+        return about | {"variable": store(array, place), "sha256": _digest(array)}
     return about | {"items": [encode(_label(item), store, place) for item in array.flat]}
 
 
@@ -98,4 +99,11 @@ def _decoded_array(about: dict[str, Any], fetch: Fetch) -> np.ndarray:
     numbers, wanted = fetch(about["variable"]), plain_numbers(np.empty(0, dtype))
     if numbers.shape != shape + wanted.shape[1:]:
         raise ValueError(f"{about['variable']!r} has shape {numbers.shape}, not {shape}")
-    return numbers.astype(wanted.dtype, casting="equiv").ravel().view(dtype).reshape(shape)
+    array = numbers.astype(wanted.dtype, casting="equiv").ravel().view(dtype).reshape(shape)
+    if about.get("sha256") not in (None, _digest(array)):
+        raise ValueError(f"{about['variable']!r} does not match its digest")
+    return array
+
+
+def _digest(array: np.ndarray) -> str:
+    return hashlib.sha256(array.tobytes()).hexdigest()

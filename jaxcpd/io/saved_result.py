@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from jaxcpd import defaults
 from jaxcpd.io.labelled import to_xarray
 from jaxcpd.linalg.cp import CP, parameters
 from jaxcpd.results.history import History
@@ -64,6 +65,10 @@ def _rebuilt(record: dict[str, Any]) -> dict[str, Any]:
 
 def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
     """It tells of each coupling only by the words that described it."""
+    for name, model in record["models"].items():  # It has no digests, and zeros pass a checksum.
+        parts = model["weights"], *model["factors"]
+        if record["explained"][name] > defaults.TIE and not all(part.any() for part in parts):
+            raise ValueError(f"the model of {name!r} has become zero")
     kinds = {
         mode: record["couplings"].get(mode, "Exact").split("(")[0] for mode in record["columns"]
     }

@@ -1,5 +1,6 @@
 """A table as a long table or as a labelled matrix, whichever it is."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,8 @@ _VALUES = ("value", "values", "val", "count", "intensity", "measurement", "ratin
 
 def interpret(table: Table, request: Request) -> Any:
     columns = table.columns
+    if request.views is not None:
+        return _views(table, request)
     if all(column.is_text for column in columns) and request.variable is None:
         if quantities := [c for c in columns if not c.is_words and not names_samples(c.name)]:
             quantities[-1].values()
@@ -37,6 +40,17 @@ def interpret(table: Table, request: Request) -> Any:
     keys = [column for column in named if column]
     if keys and len(keys) == len(named) and request.row_labels is None:
         return _long(columns, keys, request.variable)
+    if (
+        named
+        and len(keys) == len(named) - 1
+        and (len(keys) > 1 or request.variable)
+        and request.row_labels is None
+    ):
+        assert request.modes is not None
+        if measured := _measured(columns, keys, request.variable):
+            return long.side_by_side(keys, measured, request.modes[named.index(None)]).transpose(
+                *(key.name if key else mode for key, mode in zip(named, request.modes))
+            )
     could_be_matrix = request.variable is None and len(named) in (0, 2)
     by_row = request.row_labels is not None or (named and named[0] and named[0].is_unique)
     if could_be_matrix and (by_row or not _looks_long(columns)):
@@ -47,6 +61,60 @@ def interpret(table: Table, request: Request) -> Any:
         unknown = [mode for mode, column in zip(request.modes, named) if not column]
         raise _unclear(f"It has no column {some(unknown)}", columns)
     return _long(columns, _guess_keys(columns, request.variable), request.variable)
+
+
+def _measured(columns: Sequence[Column], keys: list[Column], variable: str | None) -> list[Column]:
+    """The columns that make up a mode which no column names; none if that is a misspelt one.
+
+    The other modes must then tell the rows apart.
+    """
+    others = [column for column in columns if column not in keys]
+    found = (
+        [c for c in others if not c.is_words and c.name]
+        if variable is None
+        else [_values(others, variable)]
+    )
+    return found if long.tell_apart(keys) and (variable or len(found) > 1) else []
+
+
+def _views(table: Table, request: Request) -> dict[str, Any]:
+    """Each view's modes are named for it, unless they share labels with another view's."""
+    assert request.views is not None
+    if not table.has_header or (column := find_column(request.views, table.columns)) is None:
+        raise _unclear(f"It has no column of views called {request.views!r}", table.columns)
+    column.labels()
+    rest, found = [own for own in table.columns if own is not column], {}
+    plain = dataclasses.replace(request, views=None)
+    if plain.modes is None:
+        keys = _guess_keys_of_views(rest, request.variable)
+        plain = dataclasses.replace(plain, modes=tuple(key.name for key in keys))
+    for code, view in enumerate(column.distinct):
+        rows = column.codes == code
+        places = [place for place, taken in zip(column.places, rows) if taken]
+        parts = [Column(own.name, own.cells[rows], places, own.notation) for own in rest]
+        found[view] = interpret(Table(parts, True, []), plain)
+    names = {
+        view: {dim: dim if _is_common(view, dim, found) else f"{dim} ({view})" for dim in own.dims}
+        for view, own in found.items()
+    }
+    return {view: own.rename(names[view]).rename(view) for view, own in found.items()}
+
+
+def _guess_keys_of_views(columns: Sequence[Column], variable: str | None) -> list[Column]:
+    values = (
+        [_values(columns, variable)]
+        if variable
+        else [c for c in columns if not c.is_text and not _is_row_id(c)]
+    )
+    keys = [c for c in columns if c not in values and not _is_row_id(c)]
+    if len(values) != 1 or len(keys) < 2:
+        raise _unclear("It is not clear which columns are modes", columns)
+    return keys
+
+
+def _is_common(view: str, dim: str, found: dict[str, Any]) -> bool:
+    others = (own.indexes[dim] for name, own in found.items() if name != view)
+    return len(found) == 1 or any(found[view].indexes[dim].isin(own).any() for own in others)
 
 
 def _unclear(fault: str, columns: Sequence[Column]) -> Refusal:

@@ -21,7 +21,13 @@ _FIELDS = {
 
 
 def kind(fields: dict[str, Any]) -> str | None:
-    return next((name for name, needed in _FIELDS.items() if needed <= fields.keys()), None)
+    """A plain struct may have `data` and `size` too, but then with other fields or meanings."""
+    found = next((name for name, needed in _FIELDS.items() if needed <= fields.keys()), None)
+    if found != "tensor":
+        return found
+    shapes = (np.ravel(fields["size"]).tolist(), getattr(fields["data"], "shape", ()))
+    size, stored = ([n for n in lengths if n != 1] for lengths in shapes)
+    return found if len(fields) == 2 and size == stored else None
 
 
 def shape(fields: dict[str, Any]) -> tuple[int, ...] | None:

@@ -5,9 +5,10 @@ import datetime
 import itertools
 import re
 import warnings
+import zipfile
 from collections.abc import Iterator
 from contextlib import closing
-from typing import Any
+from typing import IO, Any
 
 from jaxcpd.io.cells import Notation, tidy
 from jaxcpd.io.layout import Row, find_table
@@ -29,9 +30,10 @@ def read_xlsx(request: Request) -> Any:
         with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
             sheet, column = _sheet(book, request.variable)
             cells = {(cell.row, cell.column): cell.value for cell in _cells(sheet)}
-        if None in cells.values():
+        unknown = (None, 0) if _never_calculated(file) else (None,)
+        if any(value in unknown for value in cells.values()):
             with closing(openpyxl.load_workbook(file, read_only=True)) as book:
-                _check_formulas(book[sheet.title], cells)
+                _check_formulas(book[sheet.title], cells, unknown)
     rows = _rows({k: v for k, v in cells.items() if v is not None}, request.decimal or ".")
     texts = (cell for row in rows for cell in row.cells)
     table = find_table(rows, Notation.of(texts, request.decimal, True), request.header, "Row")
@@ -74,9 +76,19 @@ def _cells(sheet: Any) -> Iterator[Any]:
                 yield cell
 
 
-def _check_formulas(sheet: Any, cells: Cells) -> None:
+def _never_calculated(file: IO[bytes]) -> bool:
+    """A program that cannot calculate stores 0 as each result, and asks Excel to do so on loading.
+
+    openpyxl reports that request for every workbook.
+    """
+    with zipfile.ZipFile(file) as archive:
+        parts = (name for name in archive.namelist() if name.endswith("/workbook.xml"))
+        return any(re.search(rb'fullCalcOnLoad="(1|true)"', archive.read(name)) for name in parts)
+
+
+def _check_formulas(sheet: Any, cells: Cells, unknown: tuple) -> None:
     for cell in _cells(sheet):
-        if cell.data_type == "f" and cells.get((cell.row, cell.column), "") is None:
+        if cell.data_type == "f" and cells.get((cell.row, cell.column), "") in unknown:
             raise Refusal(
                 f"Cell {cell.coordinate} has a formula but no stored result. "
                 "Open the workbook in a spreadsheet program, and save it."

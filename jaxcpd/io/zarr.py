@@ -15,6 +15,7 @@ def read_zarr(request: Request) -> Any:
     import zarr
 
     from jaxcpd.io.lazy import Stored
+    from jaxcpd.io.packing import unpacked
 
     store = zarr.storage.LocalStore(request.path, read_only=True)
     if _is_array(request.path):
@@ -31,7 +32,8 @@ def read_zarr(request: Request) -> Any:
     shapes = {name: array.shape for name, array in arrays.items() if array.dtype.kind in "biufc"}
     name = choose(shapes, request.variable and request.variable.lstrip("/"))
     check_backed(name, shapes[name], request.path)
-    return Stored(arrays[name]).labelled(_dims(arrays[name])).rename(name)
+    array = Stored(arrays[name]).labelled(_dims(arrays[name])).rename(name)
+    return unpacked(array, dict(arrays[name].attrs))
 
 
 def _is_array(folder: Path) -> bool:

@@ -240,6 +240,7 @@ def test_an_ambiguous_table_names_the_flag_that_settles_it(asked, run):
         ("fit study.nc --rank 3 --frobnicate", 2, "--frobnicate"),
         ("fit study.nc study.nc --rank 3", 2, "Two data sets"),
         ("fit absent.mat:X --rank 3", 1, "'absent.mat'"),
+        ("fit study.nc --rank 3 --absent missing", 2, "--absent is for sparse data"),
         ("fit --data a study.nc - --rank 3", 1, "FILE:VARIABLE"),
         ("fit --data a study.nc:a s,,j --rank 3", 2, "MODES"),
         ("fit m.npy --data n m.npy - --rank 1", 2, "no names"),

@@ -130,7 +130,7 @@ def test_long_tables_by_name_and_by_inference(read):
     [
         ("id;a;b\nx;1,234;2\n", {"decimal": ","}, [[1.234, 2]]),
         ("id;a;b\nx;1.234;2\n", {"decimal": ","}, [[1234, 2]]),
-        ('id,a,b\nx,"1,234.5",0.5\n', {"decimal": "."}, [[1234.5, 0.5]]),
+        ('id,a,b\nx,"1,234",0.5\n', {"decimal": "."}, [[1234, 0.5]]),
         (
             "250,260,270\n0.1,0.3,0.2\n0.5,0.4,0.6\n",
             {"header": True},
@@ -214,12 +214,13 @@ def test_sheets(tmp_path):
         [None, "8", "2", 4],
     ]
     days = [datetime.date(2024, 1, day) for day in (1, 2)]
+    midnights = [datetime.datetime.combine(day, datetime.time()) for day in days]
     long = [["s", "day", "u", "v"], *([s, day, 0.5, day.day] for s in "ab" for day in days)]
     path = workbook(tmp_path / "x.xlsx", notes=[["Version", 2]], eem=matrix)
     check(cpd.read(path), [[1.234, NAN], [2, 4]], id=["007", "8"], mode1=[250, 255.5])
     assert cpd.read(path, decimal=",")[0, 0] == 1.234
     path = workbook(path, eem=matrix, long=long)
-    check(cpd.read(path, "long/v"), [[1, 2], [1, 2]], s=["a", "b"], day=list(map(str, days)))
+    check(cpd.read(path, "long/v"), [[1, 2], [1, 2]], s=["a", "b"], day=midnights)
     with pytest.raises(ValueError, match=r"several sheets.*'eem', 'long'"):
         cpd.read(path)
     path.write_bytes(path.read_bytes()[:-50])
@@ -319,7 +320,7 @@ RATES = "temp,pH,rate\n20,6.5,0.11\n20,7,0.52\n20,7.5,0.33\n30,6.5,0.24\n30,7,0.
         ("sample,a,b,Total\ns1,1,2,3\ns2,4,2,6\n", "last column is called 'Total'"),
         ("0,1,2\n5,3,9\n1,1,7\n", "labels or the first values"),
         ("kind,a,b\nwho,,\nann,1.5,2\nbob,1,3\n", "Line 2 has only 'who'"),
-        ('donor,cyt,level\na,x,"1,234.5"\na,y,2.5\nb,x,3.5\nb,y,"2,000.1"\n', "decimal="),
+        ('donor,cyt,level\na,x,"1,234"\na,y,2.5\nb,x,3.5\nb,y,"2,000"\n', "decimal="),
         ("donor,cyt,level\na,x,1.5\n,y,2.5\nb,x,3.5\n,y,4.5\n", "Line 3 has no label"),
     ],
 )

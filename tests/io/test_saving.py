@@ -8,6 +8,7 @@ import decimal
 import fractions
 import json
 import os
+import re
 import shutil
 import stat
 import uuid
@@ -108,6 +109,32 @@ def test_a_fit_round_trips_and_xarray_reads_it(result, path):
     np.testing.assert_array_equal(root["latent.s"], result.latent("s"))
     with h5py.File(path) as file:
         assert not any(name.startswith("models") for name in file["jaxcpd"])
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_no_flipped_bit_in_an_index_of_chunks_loads_as_other_numbers(released, result, path):
+    result.save(path)
+    saved = (FIXTURE if released else path).read_bytes()
+    path.write_bytes(saved)
+    whole, refused = cpd.load(path), 0
+    for node in list(re.finditer(b"TREE\x01", saved))[:6]:
+        for offset in (6, 28, 33, 42, 50, 57):
+            damaged = bytearray(saved)
+            damaged[node.start() + offset] ^= 1
+            path.write_bytes(damaged)
+            try:
+                loaded = cpd.load(path)
+            except ValueError:
+                refused += 1
+            else:
+                assert_identical(loaded, whole)
+    assert refused
+
+
+def test_a_result_loads_while_it_is_open(result, path):
+    result.save(path)
+    with h5py.File(path):
+        assert cpd.load(path).loss == result.loss
 
 
 def test_the_format_has_every_field():

@@ -1,0 +1,183 @@
+"""Instruments' exports, clinical tables and packed arrays, written from random values."""
+
+import h5py
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+import scipy.io
+import xarray as xr
+import zarr
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxcpd as cpd
+
+
+def lines(rows, separator=","):
+    return [separator.join(map(str, row)) for row in rows]
+
+
+SCANS = {
+    "notes": lambda em, ex, x: lines(
+        [["Sample - Blank", *ex], ["nm", *[""] * len(ex)], ["Normalized", *[""] * len(ex)]]
+        + [[w, *row] for w, row in zip(em, x)],
+        "\t",
+    ),
+    "details": lambda em, ex, x: (
+        ["Sample:\tlake", "Slit:\t5 nm", "", "Data Points"]
+        + lines([["", *ex]] + [[w, *row] for w, row in zip(em, x)], "\t")
+    ),
+    "pairs": lambda em, ex, x: [
+        *lines([[f"run2_EX_{w:.2f}," for w in ex], ["Wavelength (nm),Intensity" for _ in ex]]),
+        *lines([[f"{w},{value}" for value in row] for w, row in zip(em, x)]),
+        *("", "Method log", "Slit (nm),5"),
+    ],
+    "stacked": lambda em, ex, x: lines([p for column in x.T for p in zip(em, column)], "\t"),
+}
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("layout", SCANS)
+def test_scans_singly_and_as_a_folder(tmp_path, layout, seed):
+    rng = np.random.default_rng(seed)
+    values = rng.gamma(1, 50, (2, rng.integers(5, 40), rng.integers(3, 9))).round(3)
+    em, ex = 300 + 2.5 * np.arange(values.shape[1]), 240 + 5 * np.arange(values.shape[2])
+    for k, scan in enumerate(values):
+        (tmp_path / f"s{k}.txt").write_text("\n".join(SCANS[layout](em, ex, scan)) + "\n")
+    assert_array_equal(cpd.read(tmp_path / "s1.txt"), values[1])
+    found = cpd.read(tmp_path, modes=("sample", "em", "ex"))
+    assert_array_equal(found, values)
+    assert_array_equal(found["em"], em)
+    assert layout == "stacked" or found["ex"].values.tolist() == ex.tolist()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_clinical_table_is_a_tensor_an_outcome_or_several_views(tmp_path, seed):
+    rng, path = np.random.default_rng(seed), tmp_path / "t.csv"
+    axes = {
+        "pid": list("abcde"),
+        "day": pd.date_range("2024-03-01", periods=3),
+        "what": list("xyz"),
+    }
+    truth = xr.DataArray(rng.normal(size=(5, 3, 3)).round(3), axes)
+    wide = truth.to_series().unstack().reset_index().assign(site="north")
+    wide.sample(frac=1, random_state=seed).to_csv(path, index=False)
+    found = cpd.read(path, modes=("what", "pid", "day"))
+    xr.testing.assert_equal(found.sortby("pid").transpose(*axes), truth)
+
+    wide[::3].to_csv(path, index=False)
+    assert_array_equal(cpd.read(path, "y", modes=("pid", "outcome")), truth[:, 0, 1:2])
+
+    long = truth[:, 0].to_series().reset_index(name="level")
+    long.assign(assay=np.where(long["what"] == "z", "ms", "nmr")).to_csv(path, index=False)
+    views = cpd.read(path, views="assay")
+    assert {name: own.dims for name, own in views.items()} == {
+        n: ("pid", f"what ({n})") for n in ("nmr", "ms")
+    }
+    assert_array_equal(np.hstack(list(views.values())), truth[:, 0])
+    with pytest.raises(ValueError, match="no column of views"):
+        cpd.read(path, views="kind")
+
+
+@pytest.mark.parametrize("name", ["time", "wavelength", "year", "sample_id", "em"])
+def test_measurements_are_data_whatever_their_name(tmp_path, name):
+    values = np.random.default_rng(0).uniform(1, 9, (9, 3)).round(2)
+    (tmp_path / "t.csv").write_text("\n".join([f"{name},b,c", *lines(values)]))
+    assert_array_equal(cpd.read(tmp_path / "t.csv"), values)
+
+
+@pytest.mark.parametrize("summary", [np.sum, np.mean])
+def test_a_summary_is_known_by_its_numbers(tmp_path, summary):
+    values, path = np.random.default_rng(0).uniform(1, 9, (8, 4)).round(2), tmp_path / "t.csv"
+    frame = pd.DataFrame(values, list("abcdefgh"), list("wxyz"))
+    pd.concat([frame, summary(frame, axis=0).round(2).to_frame("Yhteensa").T]).to_csv(path)
+    with pytest.raises(ValueError, match="Line 10 is called 'Yhteensa'"):
+        cpd.read(path)
+    frame.assign(Razem=frame.sum(axis=1).round(2)).to_csv(path)
+    with pytest.raises(ValueError, match="last column is called 'Razem'"):
+        cpd.read(path)
+
+
+def test_spelling_splits_no_sample_and_two_marks_have_one_reading(tmp_path):
+    path = tmp_path / "t.csv"
+    path.write_text("who;t;y\nP 1;1;1.250,5\np1;2;0,5\nq;1;2,5\nq;2;3,5\n")
+    with pytest.raises(ValueError, match=r"Line 3 has 'p1'.*'P 1'"):
+        cpd.read(path)
+    path.write_text("gene;t;y\nAb;1;1.250,5\nAb;2;0,5\nAB;1;2,5\nAB;2;3,5\n")
+    assert_array_equal(cpd.read(path), [[1250.5, 0.5], [2.5, 3.5]])
+
+
+def test_a_formula_with_a_placeholder_is_refused(tmp_path):
+    import zipfile
+
+    book = openpyxl.Workbook()
+    for row in (["id", "a", "b"], ["x", 1.5, "=B2"], ["y", 2.5, 0]):
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    with (
+        zipfile.ZipFile(tmp_path / "a.xlsx") as old,
+        zipfile.ZipFile(tmp_path / "b.xlsx", "w") as new,
+    ):
+        for name in old.namelist():
+            part = old.read(name).replace(b"<v></v>", b"<v>0</v>").replace(b"<v />", b"<v>0</v>")
+            new.writestr(name, part.replace(b"<v/>", b"<v>0</v>"))
+    assert openpyxl.load_workbook(tmp_path / "b.xlsx", data_only=True).active["C2"].value == 0
+    with pytest.raises(ValueError, match="C2 has a formula"):
+        cpd.read(tmp_path / "b.xlsx")
+
+
+@pytest.mark.parametrize("kind", ["nc3", "nc4", "h5", "zarr2", "zarr3", "array"])
+def test_every_format_unpacks_alike(tmp_path, kind):
+    raw = np.array([[0, 200, -999], [300, 5000, -5]], "i2")
+    attrs = {
+        "scale_factor": 0.01,
+        "add_offset": 20.0,
+        "missing_value": -999,
+        "valid_range": [0, 400],
+    }
+    path = tmp_path / ("x." + {"n": "nc", "h": "h5"}.get(kind[0], "zarr"))
+    data = xr.Dataset({"v": (("a", "b"), raw, attrs)})
+    if kind == "h5":
+        with h5py.File(path, "w") as file:
+            file.create_dataset("v", data=raw).attrs.update(attrs)
+    elif kind == "array":
+        zarr.create_array(path, data=raw, attributes=attrs)
+    elif kind[0] == "n":
+        data.to_netcdf(path, engine="scipy" if kind == "nc3" else "h5netcdf")
+    else:
+        data.to_zarr(path, zarr_format=int(kind[-1]), consolidated=False)
+    assert_allclose(cpd.read(path), [[20, 22, np.nan], [23, np.nan, np.nan]])
+
+
+def test_what_netcdf_never_wrote_is_missing_and_zarrs_zeros_are_not(tmp_path):
+    values = np.array([[0, 1], [2, 9.969209968386869e36]])
+    with scipy.io.netcdf_file(tmp_path / "x.nc", "w") as file:
+        file.createDimension("a", 2), file.createDimension("b", 2)
+        file.createVariable("v", "d", ("a", "b"))[:] = values
+    assert_array_equal(cpd.read(tmp_path / "x.nc"), [[0, 1], [2, np.nan]])
+    group = zarr.open_group(tmp_path / "x.zarr", mode="w", zarr_format=2)
+    for name, own, dims in (("v", np.eye(2), ["a", "b"]), ("a", np.arange(2.0), ["a"])):
+        group.create_array(name, data=own, fill_value=0.0, attributes={"_ARRAY_DIMENSIONS": dims})
+    found = cpd.read(tmp_path / "x.zarr")
+    assert found.values.tolist() == [[1, 0], [0, 1]] and found["a"].values.tolist() == [0, 1]
+
+
+def test_hdf5_links_and_filters(tmp_path):
+    with h5py.File(tmp_path / "raw.h5", "w") as file:
+        file["frames"] = np.eye(3)
+        file.create_dataset("odd", (2, 2), "f", compression=32999, allow_unknown_filter=True)
+    with h5py.File(tmp_path / "all.h5", "w") as file:
+        file["frames"] = h5py.ExternalLink("raw.h5", "frames")
+    assert_array_equal(cpd.read(tmp_path / "all.h5"), np.eye(3))
+    with pytest.raises(ValueError, match="filter 32999"):
+        cpd.read(tmp_path / "raw.h5", "odd")
+    with h5py.File(tmp_path / "lost.h5", "w") as file:
+        file["frames"], file["mask"] = h5py.ExternalLink("gone.h5", "frames"), np.eye(2)
+    with pytest.raises(ValueError, match=r"link to 'gone\.h5'"):
+        cpd.read(tmp_path / "lost.h5")
+
+
+def test_a_struct_with_data_and_size_is_no_toolbox_tensor(tmp_path):
+    values = np.arange(6.0).reshape(2, 3)
+    scipy.io.savemat(tmp_path / "x.mat", {"s": {"data": values, "size": [3, 2]}})
+    assert_array_equal(cpd.read(tmp_path / "x.mat"), values)
