@@ -325,9 +325,11 @@ ARMIJO, BACKTRACK, SHORTEST_STEP = 1e-4, 0.3, 1e-12
 """The usual line search: the share of the promised gain to ask for, the cut, and the last try."""
 OPTAX_MEMORY = 0.7
 """A large step is forgotten at this rate, so that one chance small step does not end a fit."""
-IMPLICIT_POWERS, IMPLICIT_STEPS, IMPLICIT_DAMPING = (0.6, 0.4), 2000, 1e-6
-"""For a derivative: the powers of the rounding error that shift the curvature and end conjugate
-gradients, 4e-10 and 5e-7 in double precision; their most steps; and the damping of their blocks."""
+IMPLICIT_TOLS = (4e-10, 0.5), (5e-7, 20)
+"""For a derivative, the shift of the curvature and the tolerance of conjugate gradients: each
+at least the first, and the second times the rounding error. The shift biases collinear data."""
+IMPLICIT_STEPS, IMPLICIT_DAMPING = 2000, 1e-6
+"""Their most steps, and the damping that keeps their blocks from being singular."""
 CONSENSUS_TOL, CONSENSUS_ROUNDS = 1e-9, 100_000
 """The disagreement that rounds leave by default, and the most rounds that are worth waiting for."""
 

@@ -46,10 +46,30 @@ def als_step(problem: Problem, params: Tree, update: Update = "exact") -> Tree:
 @jax.custom_jvp
 def _optimum(objective: Objective, solvers: Solvers, params: Tree) -> tuple[Tree, Status]:
     """On a CPU, the members of a `vmap` run in turn, so that none waits for the slowest."""
-    apart = jax.default_backend() == "cpu"
-    return (jax.custom_batching.sequential_vmap(_run) if apart else _run)(
-        objective, solvers, params
-    )
+    return (_in_turn if jax.default_backend() == "cpu" else _run)(objective, solvers, params)
+
+
+@jax.custom_batching.custom_vmap
+def _in_turn(*arguments: Tree) -> tuple[Tree, Status]:
+    return _run(*arguments)
+
+
+@_in_turn.def_vmap
+def _each(size: int, batched: Tree, *arguments: Tree) -> tuple[Tree, Tree]:
+    """A batch that is explicitly sharded is gathered for the loop, and then spread again."""
+    leaves, structure = jax.tree.flatten(arguments)
+    mapped = {k: leaves[k] for k, own in enumerate(jax.tree.leaves(batched)) if own}
+    sharding = jax.typeof(next(iter(mapped.values()))).sharding
+
+    def one(own: dict[int, Array]) -> tuple[Tree, Status]:
+        return _in_turn(*structure.unflatten([own.get(k, x) for k, x in enumerate(leaves)]))
+
+    if (axis := sharding.spec[0]) is None:
+        found = jax.lax.map(one, mapped)
+    else:
+        found = jax.lax.map(one, jax.sharding.reshard(mapped, sharding.update(spec=jax.P())))
+        found = jax.sharding.reshard(found, sharding.update(spec=jax.P(axis)))
+    return found, jax.tree.map(lambda _: True, found)
 
 
 def _run(objective: Objective, solvers: Solvers, params: Tree) -> tuple[Tree, Status]:

@@ -60,7 +60,10 @@ class Function:
             return self._opened(arguments)
         digest = hashlib.sha256(str(traced).encode())
         for constant in traced.consts:
-            digest.update(np.asarray(constant).tobytes())
+            is_key = jax.dtypes.issubdtype(jax.typeof(constant).dtype, jax.dtypes.prng_key)
+            digest.update(
+                np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes()
+            )
         return dataclasses.replace(self, fingerprint=digest.hexdigest())
 
     def __call__(self, *arguments: Tree) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxcpd.data.blocks import reduce_blocks
 from jaxcpd.data.stored import Index, Values
 from jaxcpd.forms.faults import NotFinite
-from jaxcpd.linalg.arrays import Array, Scalar, double, is_traced, namespace, squared
+from jaxcpd.linalg.arrays import Array, Scalar, double, hermitian, is_traced, namespace, squared
 from jaxcpd.linalg.products import mode_product, project, project_all_but_one
 from jaxcpd.linalg.programs import compiled
 
@@ -31,10 +31,14 @@ class Projection(NamedTuple):
     """Whether the bases come from only a sample of the data."""
     better: dict[int, Array] | None = None
     """The leading subspaces of the sides, if they have been found."""
+    residual: Scalar | None = None
+    """What is `lost`, where single precision has had to measure it."""
 
     @property
     def lost(self) -> Scalar:
         """The share of the squared norm that lies outside the bases."""
+        if self.residual is not None:
+            return self.residual
         return namespace(self.core).maximum(1 - squared(self.core).sum(), 0)
 
 
@@ -86,10 +90,12 @@ def one_pass(
         parts = [part / scale for part in parts]
         first = [b if axis in axes[:1] else None for axis, b in enumerate(bases)]
         core = project(parts[0], first)
-    by_axis = dict(zip(axes, parts))
-    return Projection(
-        tuple(bases), tuple(by_axis.get(k, core) for k in range(len(bases))), core, scale
-    )
+    by_axis, residual = dict(zip(axes, parts)), None
+    if is_traced(core) and axes:
+        kept = project(core, [None if basis is None else hermitian(basis) for basis in bases])
+        residual = squared(values / scale - kept).sum()
+    sides = tuple(by_axis.get(k, core) for k in range(len(bases)))
+    return Projection(tuple(bases), sides, core, scale, residual=residual)
 
 
 def _stream(

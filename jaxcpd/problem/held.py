@@ -72,13 +72,15 @@ def relabelled(labels: Labels, result: Record, name: str) -> CP:
     return CP(weights, factors)
 
 
-def local_models(
-    objective: Objective, labels: Labels, models: Mapping[str, CP] | Record, dtype: np.dtype
-) -> Models:
+def local_models(objective: Objective, labels: Labels, models: Any, dtype: np.dtype) -> Models:
     """A user's models, checked, for data of unit norm."""
     local = {}
+    if hasattr(models, "factors"):
+        models = {objective.terms[0].name: models}
     if isinstance(models, Record):
         models = {name: relabelled(labels, models, name) for name in models}
+    if absent := [term.name for term in objective.terms if term.name not in models]:
+        raise ValueError(f"There is no model for {listed(absent)}. Give one for every data set.")
     for term in objective.terms:
         (weights, factors), rank = models[term.name], objective.rank(term)
         shape = [objective.mode(mode).layout.member(term.name).length for mode in term.modes]
@@ -88,7 +90,7 @@ def local_models(
                 "For other samples, take one from fit(problem)."
             )
         xp, weights = (
-            jnp if is_traced(models[term.name]) else np,
+            jnp if is_traced((weights, factors)) else np,
             np.ones(rank) if weights is None else weights,
         )
         weights, *factors = (xp.nan_to_num(xp.asarray(x, dtype)) for x in (weights, *factors))

@@ -243,7 +243,7 @@ class Problem(Prepared):
         if self.compressed:
             raise ValueError(
                 "This compressed problem has passed through a JAX transformation, and so has only "
-                "its cores. Use the original, or fit with compression=Joint(refine=False)."
+                "its cores. Close over the original, or fit with compression=Joint(refine=False)."
             )
         return {term.name: term.form for term in self.objective.terms}
 

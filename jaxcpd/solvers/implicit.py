@@ -132,7 +132,7 @@ def _conjugate_gradients(
     go on through negative curvature, unlike those of `linalg.solves`, which serve to descend.
     """
     eps, size = float(jnp.finfo(target.dtype).eps), jnp.abs(target).max()
-    shift, tol = (eps**power for power in defaults.IMPLICIT_POWERS)
+    shift, tol = (max(least, times * eps) for least, times in defaults.IMPLICIT_TOLS)
     target = target / jnp.where(size > 0, size, 1)
     first = target @ (guided := precondition(target))
 

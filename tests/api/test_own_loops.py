@@ -111,6 +111,42 @@ def test_compression_is_the_same_under_jit(seed):
     np.testing.assert_allclose(traced.loss(params), small.loss(params), rtol=1e-2)
 
 
+def test_traced_compression_keeps_the_loss_of_clean_data_in_single_precision():
+    whole = cpd.Problem(cpd.Data(tensor(30, 3, 1e-3).astype("f"), sigma=1e-3), 3)
+    result, traced = cpd.fit(whole), jax.jit(cpd.Problem.compress)(whole)
+    np.testing.assert_allclose(traced.loss(traced.params(result["data"])), result.loss, rtol=1e-2)
+
+
+def test_a_gradient_in_single_precision_on_collinear_factors():
+    factors = np.random.default_rng(0).standard_normal((3, 8, 2)) @ [[1, 0.95], [0, 0.3]]
+    values = np.random.default_rng(1).normal(dense(np.ones(2), factors), 1e-3)
+    problem = cpd.Problem(cpd.Data(values, sigma=1e-3), 2)
+    result = cpd.fit(problem)
+
+    def weight(values):
+        own = problem.replace(values={"data": values})
+        return own.models(cpd.solve(own, own.params(result), cpd.ALS())[0])["data"].weights[0]
+
+    single = np.asarray(jax.jit(jax.grad(weight))(values))
+    with jax.enable_x64(True):
+        double = np.asarray(jax.jit(jax.grad(weight))(values))
+    assert np.linalg.norm(single - double) < 0.01 * np.linalg.norm(double)
+
+
+def test_a_batch_of_solves_may_be_explicitly_sharded():
+    problem = cpd.Problem(cpd.Data(tensor(6), sigma=0.1), 2)
+    mesh = jax.make_mesh((2,), ("x",), (jax.sharding.AxisType.Explicit,))
+    sigmas = jax.device_put(jnp.array([0.1, 0.2]), jax.NamedSharding(mesh, jax.P("x")))
+    start = problem.params(result := cpd.fit(problem))
+
+    def loss(sigma):
+        return cpd.solve(problem.replace(sigma={"data": sigma}), start, cpd.ALS())[1].loss
+
+    np.testing.assert_allclose(
+        jax.jit(jax.vmap(loss))(sigmas), result.loss / np.array([1, 4]), 1e-3
+    )
+
+
 def test_the_history_falls_to_the_loss_through_its_stages(tmp_path):
     result = cpd.fit(tensor(40, 3, 1), 3)
     history, steps = result.history, result.starts.steps[result.starts.at_best]
