@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,10 +45,11 @@ def pivot(keys: Sequence[Column], column: Column) -> Any:
 
 
 def _check_spelling(key: Column, keys: Sequence[Column]) -> None:
-    """Labels that differ only by case or spaces are two only if some entry has them both."""
+    """Labels apart only by case, width, spaces or a last stop are two if an entry has both."""
     first: dict[str, int] = {}
     for code, label in enumerate(key.distinct):
-        if (other := first.setdefault("".join(label.casefold().split()), code)) == code:
+        plain = "".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
+        if (other := first.setdefault(plain, code)) == code:
             continue
         rest = [own for own in keys if own is not key]
         groups = _groups(rest) if rest else np.zeros(len(key.codes), int)

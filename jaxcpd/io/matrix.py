@@ -91,6 +91,8 @@ def _sums_up(values: np.ndarray, means: bool = True) -> bool:
     if values.dtype.kind != "f" or len(values) < 4 or not np.isfinite(values[-1]).all():
         return False
     above, last = values[:-1], values[-1]
+    if np.isinf(above).any():
+        return False
     step = 10.0 ** -next((k for k in range(9) if (values.round(k)[-1] == last).all()), 9)
     known, spread = (
         np.maximum(np.isfinite(above).sum(axis=0), 1),
