@@ -326,8 +326,9 @@ def negative_binomial(counts, means, sigma):
     def likelihood(means):
         return scipy.stats.nbinom.logpmf(counts, sigma**-2, 1 / (1 + sigma**2 * means))
 
-    lost = 2 * (likelihood(counts) - likelihood(np.maximum(means, 0)))
-    return np.where(means > 1e-6, lost, deviance(counts, means))
+    floored = np.maximum(means, 1e-6)
+    below = deviance(counts, means) - deviance(counts, floored)
+    return 2 * (likelihood(counts) - likelihood(floored)) + below
 
 
 def bernoulli(classes, odds):
