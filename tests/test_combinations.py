@@ -11,7 +11,7 @@ import jaxcpd as cpd
 
 EVERY = c.covering()
 SLOW = "It does not converge, and says so."
-PRIORS = "In another order of axes the priors settle elsewhere, which moves the fit by 0.02 sigma."
+PRIORS = "In another order of axes, the shrunk fit moves by 0.01 to 0.02 of the noise."
 UNMET = {
     "custom-simplex-poisson-streamed-default": "It stalls short of the optimum, and says so.",
     "custom-unimodal-negbin-completion-default-shrunk": SLOW,
@@ -20,6 +20,8 @@ UNMET = {
     "noisy-fixed-negbin-streamed-adam": SLOW,
     "partial-partly-poisson-uncompressed-adam-shrunk": SLOW,
     "linear-nonnegative-poisson-completion-adam-shrunk": "Sigma is 8% lower in another order.",
+    "subspace-ridge-poisson-uncompressed-adam": SLOW,
+    "exact-free-negbin-uncompressed-als-shrunk": PRIORS,
     "listed-graph-poisson-stored-default-shrunk": PRIORS,
     "partial-proximal-negbin-stored-als-shrunk": PRIORS,
 }

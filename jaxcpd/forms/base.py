@@ -287,7 +287,10 @@ class Form(Node):
 
     def explained_alone(self, factors: Factors, fit: Fit) -> float:
         """About what a model of the same rank would explain if it served no other data set."""
-        own = fit(self, factors[0].shape[1], start=factors, sweeps=defaults.GEVD_SWEEPS)
+        # A component that has shrunk to nothing would overflow as the sweeps restore it.
+        sizes = np.prod([np.linalg.norm(factor, axis=0) for factor in factors], axis=0)
+        start = [factor * (sizes > np.finfo(float).eps * sizes.max()) for factor in factors]
+        own = fit(self, len(sizes), start=start, sweeps=defaults.GEVD_SWEEPS)
         return self.explained(own, float(self.squared_error(own)))
 
     def squared_error(self, factors: Factors) -> Array:

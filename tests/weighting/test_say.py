@@ -194,6 +194,20 @@ def test_at_too_low_a_rank_the_larger_wins_and_the_other_is_named(gaps, width):
     assert enough.explained["small"] > 0.7 and not any("of its own" in n for n in enough.notes)
 
 
+@quiet
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(3))
+def test_components_shrunk_out_of_a_data_set_do_not_overflow_its_own_fit(seed):
+    rng = np.random.default_rng(seed)
+    scores = rng.standard_normal((200, 5))
+    loadings = [rng.normal(size=(n, 3)) for n in (30, 2)]
+    cube = rng.normal(dense(np.ones(3), [scores[:, :3], *loadings]))
+    flat = rng.normal(scores[:, [0, 1, 3, 4]] @ rng.normal(size=(60, 4)).T)
+    cube[177:], flat[:89] = np.nan, np.nan
+    result = cpd.fit({"t": cpd.Data(cube, ("s", "a", "b")), "y": cpd.Data(flat, ("s", "c"))}, 5)
+    assert result.shrunk and result.explained["y"] > 0.7
+
+
 def test_an_outcome_is_called_memorised_only_if_it_is():
     data, _ = beside("noise", 1)
     assert cpd.fit(data, 3).explained["y"] < 0.2
