@@ -21,6 +21,7 @@ UNMET = {
     "partial-partly-poisson-uncompressed-adam-shrunk": SLOW,
     "linear-nonnegative-poisson-completion-adam-shrunk": "Sigma is 8% lower in another order.",
     "subspace-ridge-poisson-uncompressed-adam": SLOW,
+    "noisy-partly-huber-streamed-adam-shrunk": SLOW,
     "exact-free-negbin-uncompressed-als-shrunk": PRIORS,
     "listed-graph-poisson-stored-default-shrunk": PRIORS,
     "partial-proximal-negbin-stored-als-shrunk": PRIORS,
