@@ -1,17 +1,34 @@
 """Keep compiled programs between runs. Whoever can write them can run code as the user."""
 
+import glob
 import os
+import re
 import stat
 from pathlib import Path
 
 import jax
 
+_UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for '([^']+)'")
 
-def use_cache() -> None:
+
+def use_cache() -> Path | None:
     """Without a private folder there is no cache. One that the user gave JAX is left alone."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := private_folder()):
+    folder = None if "JAX_COMPILATION_CACHE_DIR" in os.environ else private_folder()
+    if folder:
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    return folder
+
+
+def drop_unreadable(folder: Path, warning: str) -> bool:
+    """Whether JAX warns of a damaged entry. That program's entries are then removed.
+
+    JAX never replaces an entry, but goes on to compile the program, and stores it if it is absent.
+    """
+    if found := _UNREADABLE.match(warning):
+        for entry in folder.glob(f"{glob.escape(found[1])}-*"):
+            entry.unlink(missing_ok=True)
+    return bool(found)
 
 
 def private_folder() -> Path | None:

@@ -47,6 +47,8 @@ def show(options: Namespace) -> None:
     data = inputs.data() if options.files or options.data else None
     inputs.check_targets()
     steps = _steps(options)
+    if not data and (steps or _weighs(options)):
+        raise UsageError("Flags for data need data. Name its files after the saved result.")
     if data and not result.preprocessing and steps != result.settings.get("prepared", ""):
         raise ValueError(
             f"The data was fitted with {result.settings.get('prepared', 'no centring or scaling')}"
@@ -66,8 +68,16 @@ def _show_data(inputs: Inputs, outputs: Outputs, options: Namespace) -> None:
         return
     if any(outputs) or options.starts:
         raise UsageError("--report, --csv and --starts need a saved result. This is data.")
+    if _weighs(options):
+        raise UsageError(
+            "--sigma, --weight, --loss and --equal-blocks change nothing that is shown."
+        )
     inputs.check_targets()
     print(contents(data))
+
+
+def _weighs(options: Namespace) -> bool:
+    return bool(options.sigma or options.weight or options.loss or options.equal_blocks)
 
 
 def _prepared(options: Namespace) -> tuple[dict[str, cpd.Data], dict[str, Any], Outputs]:

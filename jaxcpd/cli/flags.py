@@ -46,8 +46,9 @@ def add_data(command: ArgumentParser, files: str) -> None:
         help="give every data set the same say, whatever its size and noise",
     )
     reading = command.add_argument_group(
-        "reading files", "Rarely needed. NAME is a data set or a file; without it, every file."
+        "reading files", "NAME is a data set or a file; without it, every file."
     )
+    _repeated(reading, "--views", "[NAME=]COLUMN", "a data set for each label in a table's column")
     _repeated(reading, "--decimal", "[NAME=]point|comma", "a table's decimal mark")
     _repeated(reading, "--header", "[NAME=]yes|no", "whether a table's first row is labels")
     _repeated(reading, "--row-labels", "[NAME=]yes|no", "whether its first column is labels")

@@ -17,6 +17,8 @@ from jaxcpd.data.dataset import is_xarray
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.gather import named_sets
 from jaxcpd.data.stored import in_memory
+from jaxcpd.io.read import holds_tables
+from jaxcpd.io.toolboxes import DATA_SET
 
 _YES_OR_NO = {"yes": True, "no": False}
 
@@ -27,7 +29,14 @@ READING: dict[str, dict[str, Any]] = {
     "selection": _YES_OR_NO,
     "absent": {"zero": "zero", "missing": "missing"},
 }
-"""The options of `read`, and the words for their values."""
+"""The options of `read` that have few values, and the words for those."""
+
+_SUITS = {
+    **dict.fromkeys(["decimal", "header", "row_labels"], "tables"),
+    "views": "tables of data",
+    "selection": "PLS_Toolbox DataSets",
+    "absent": "sparse data",
+}
 
 LOSSES = {
     "squared": Kind(lambda: None),
@@ -56,7 +65,7 @@ class Inputs:
         self.options = options
         self.paths: list[Path] = []
         self._targets: list[str] = []
-        self._sparse: list[str | None] = []
+        self._suited: set[tuple[str, str | None]] = set()
         self._labels: dict[str, list[Any]] = {}
 
     def result(self, path: str) -> cpd.Result:
@@ -141,13 +150,13 @@ class Inputs:
 
     def check_targets(self) -> None:
         """Refuse an option for reading that no file took up."""
-        for option in READING:
-            pairs = map(targeted, getattr(self.options, option))
+        for option, kind in _SUITS.items():
+            pairs = list(map(targeted, getattr(self.options, option)))
             by_target(pairs, list(dict.fromkeys(self._targets)), flag(option), "data set or file")
-        for target, _ in map(targeted, self.options.absent):
-            if target not in self._sparse:
-                what = "no file is" if target is None else f"{target!r} is not"
-                raise UsageError(f"--absent is for sparse data, and {what} sparse. Leave it out.")
+            for target, _ in pairs:
+                if (kind, target) not in self._suited:
+                    what = "no file holds any" if target is None else f"{target!r} holds none"
+                    raise UsageError(f"{flag(option)} is for {kind}, and {what}. Leave it out.")
 
     def _compare_labels(self, sets: dict[str, cpd.Data]) -> None:
         """Where one file has a label that is no number, the others' numbers become text too."""
@@ -163,8 +172,8 @@ class Inputs:
         for source in self.options.files:
             path, variable = split(source)
             name = variable or Path(os.path.abspath(path)).name.partition(".")[0] or "data"
-            values = self._read(source, None, name)
-            if is_xarray(values, "Dataset"):
+            values = self._read(source, None, name, is_data=True)
+            if isinstance(values, dict) or is_xarray(values, "Dataset"):
                 yield from values.items()
             else:
                 own = getattr(values, "name", None)
@@ -173,22 +182,25 @@ class Inputs:
             modes = None if words == "-" else [mode.strip() for mode in words.split(",")]
             if modes and not all(modes):
                 raise UsageError(f"MODES is names with commas between, or -, not {words!r}.")
-            yield name, self._one(source, modes, name)
+            values = self._one(source, modes, name, is_data=True)
+            yield from values.items() if isinstance(values, dict) else [(name, values)]
 
-    def _one(self, source: str, modes: list[str] | None, name: str) -> Any:
-        values = self._read(source, modes, name)
+    def _one(self, source: str, modes: list[str] | None, name: str, is_data: bool = False) -> Any:
+        values = self._read(source, modes, name, is_data)
         if is_xarray(values, "Dataset"):
             raise ValueError(f"{source} holds {listed(values)}. Choose one, as FILE:VARIABLE.")
         return values
 
-    def _read(self, source: str, modes: list[str] | None, name: str) -> Any:
+    def _read(self, source: str, modes: list[str] | None, name: str, is_data: bool) -> Any:
         from jaxcpd.io.saved import is_saved
 
         path, variable = split(source)
         self.paths.append(path)
         if variable is None and is_saved(path):
             raise ValueError(f"{source} is a saved result, not data. Use `jaxcpd show`, or --init.")
-        settings = self._settings([name, source, str(path)])
+        targets, is_table = [name, source, str(path)], holds_tables(path)
+        has_views = is_data and is_table and path.is_file()
+        settings = self._settings(targets, has_views)
         try:
             found = cpd.read(path, variable, modes, **settings)
         except ValueError as error:
@@ -197,24 +209,30 @@ class Inputs:
                 for option, words in READING.items()
                 if f"{option}=" in str(error)
             ]
+            hints += ["--views COLUMN"] * ("views=" in str(error))
             hints += ["FILE:VARIABLE"] * ("variable" in str(error))
             hints += ["--data NAME FILE MODES"] * (modes is None and "the modes" in str(error))
             if hints:
                 error.add_note(f"On the command line: {', '.join(hints)}.")
             raise
-        self._sparse += [name, source, str(path), None] * (
-            isinstance(found, cpd.Data) and isinstance(found.values, Entries)
-        )
+        suits = {
+            "header": is_table,
+            "views": has_views,
+            "selection": DATA_SET in getattr(found, "encoding", ()),
+            "absent": isinstance(found, cpd.Data) and isinstance(found.values, Entries),
+        }
+        self._suited |= {(_SUITS[k], to) for k in suits if suits[k] for to in (None, *targets)}
         return found
 
-    def _settings(self, targets: list[str]) -> dict[str, Any]:
+    def _settings(self, targets: list[str], has_views: bool) -> dict[str, Any]:
         self._targets += targets
         settings = {}
-        for option, words in READING.items():
+        for option in _SUITS if has_views else READING:
             given = dict(map(targeted, getattr(self.options, option)))
             for target in (None, *targets):
                 if target in given:
-                    settings[option] = kind_of(given[target], words, flag(option))
+                    word, words = given[target], READING.get(option)
+                    settings[option] = kind_of(word, words, flag(option)) if words else word
         return settings
 
 

@@ -1,13 +1,15 @@
 """Run a command, and turn whatever goes wrong into one line and an exit status."""
 
+import functools
 import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from jaxcpd.cli.cache import use_cache
+from jaxcpd.cli.cache import drop_unreadable, use_cache
 from jaxcpd.cli.parser import parser
 from jaxcpd.cli.words import UsageError
 
@@ -20,10 +22,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         options = parser().parse_args(arguments)
         debug = options.debug
-        if not (options.no_cache or os.environ.get("JAXCPD_NO_CACHE")):
-            use_cache()
+        cache = None if options.no_cache or os.environ.get("JAXCPD_NO_CACHE") else use_cache()
         with warnings.catch_warnings():
-            warnings.showwarning = _warn
+            warnings.showwarning = functools.partial(_warn, cache)
             options.run(options)
         sys.stdout.flush()
     except SystemExit as done:  # After --help or --version.
@@ -53,8 +54,9 @@ def _explained(error: Exception) -> str:
     return " ".join([words, *getattr(error, "__notes__", ())])
 
 
-def _warn(message: Warning | str, *_: Any, **__: Any) -> None:
-    _say(f"warning: {message}")
+def _warn(cache: Path | None, message: Warning | str, *_: Any, **__: Any) -> None:
+    if not (cache and drop_unreadable(cache, str(message))):
+        _say(f"warning: {message}")
 
 
 def _say(words: str) -> None:

@@ -50,6 +50,8 @@ def fit_options(options: Namespace, data: Mapping[str, cpd.Data], inputs: Inputs
     if options.solver:
         name, *words = options.solver
         solver = built(kind_of(name, SOLVERS, "--solver"), words, name)
+    if options.tie_weights and len(data) == 1:
+        raise UsageError("--tie-weights needs two or more data sets. Leave it out.")
     init, shrink = options.init, {"auto": "auto", "yes": True, "no": False}.get(options.shrink)
     if shrink is None and not Path(options.shrink).expanduser().exists():
         raise UsageError(f"--shrink takes auto, yes, no or a saved result, not {options.shrink!r}.")
@@ -68,6 +70,8 @@ def fit_options(options: Namespace, data: Mapping[str, cpd.Data], inputs: Inputs
 
 def _compression(options: Namespace) -> cpd.Joint | None:
     if options.compression == "none":
+        if options.no_refine:
+            raise UsageError("--no-refine needs cores, and --compression none has none. Drop one.")
         return None
     size = options.compression
     size = None if size == "auto" else number(size, "--compression, unless auto or none,", int)

@@ -13,6 +13,7 @@ from jaxcpd.data.dataset import is_xarray, unnamed
 from jaxcpd.io.cells import Notation, tidy
 from jaxcpd.io.layout import alike
 from jaxcpd.io.request import Refusal, check_room, dense, ending, sized, some
+from jaxcpd.io.toolboxes import DATA_SET
 
 _IGNORED = re.compile(r"[.~]|(readme|licen[cs]e)\b", re.I)
 
@@ -67,7 +68,10 @@ def stack(matrices: Mapping[Path, Any]) -> Any:
         layer[np.ix_(rows, columns)] = matrix.values
     samples = Notation(".").labels([_stem(file) for file in matrices])
     names = [None if dim == unnamed(axis) else dim for axis, dim in enumerate(dims)]
-    return dense(tensor, ["sample", *names], [samples, *labels])
+    array = dense(tensor, ["sample", *names], [samples, *labels])
+    if any(DATA_SET in matrix.encoding for matrix in named.values()):
+        array.encoding[DATA_SET] = True
+    return array
 
 
 def _align(matrices: Mapping[str, Any], axis: int) -> tuple[Any, list[np.ndarray]]:

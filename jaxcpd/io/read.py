@@ -95,6 +95,12 @@ def read(
         raise ValueError(f"{os.fspath(path)}: {refusal}") from refusal.__cause__
 
 
+def holds_tables(path: Path) -> bool:
+    """Whether a file, or a folder's samples, are of a format that the options for tables suit."""
+    files = [path] if not path.is_dir() else [] if is_zarr(path) else list(path.iterdir())
+    return any(_READERS.get(ending(file)) in (read_delimited, read_xlsx) for file in files)
+
+
 def _reader(path: Path) -> Callable[[Request], Any]:
     if path.is_dir():
         return read_zarr if is_zarr(path) else _read_folder

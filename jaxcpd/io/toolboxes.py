@@ -9,6 +9,9 @@ from jaxcpd.io.request import Refusal, Request, dense, sparse
 CELLS = ("axisscale", "includ", "include", "label", "title")
 """The cell arrays of a DataSet that are used. Each has a row for each mode."""
 
+DATA_SET = "pls_data_set"
+"""The key in an array's encoding that marks a DataSet, for which `selection` matters."""
+
 _FIELDS = {
     "DataSet": {"data", "label", "axisscale"},
     "tensor": {"data", "size"},
@@ -54,6 +57,7 @@ def _data_set(fields: dict[str, Any], selection: bool) -> Any:
     titles = [_texts(_entry(fields, "title", axis)) for axis in range(values.ndim)]
     names = [str(title[0]) if len(title) else None for title in titles]
     array = dense(values, names, [_labels(fields, *axis) for axis in enumerate(values.shape)])
+    array.encoding[DATA_SET] = True
     if not selection:
         return array
     for axis, length in enumerate(values.shape):

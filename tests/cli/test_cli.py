@@ -6,12 +6,14 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
+import scipy.io
 import scipy.sparse
 import xarray as xr
 from synthetic import assert_same_factors, pair, real_file
@@ -218,6 +220,15 @@ def test_paths_with_colons(asked, study):
     assert list(asked("12:30/run:1.nc:b --rank 3")["data"]) == ["b"]
 
 
+def test_a_long_table_gives_a_data_set_for_each_view(asked):
+    rows = [f"s{s},{f},{f[0]},{s}.{f[1]}" for s in (1, 2) for f in ("g1", "g2", "p3", "p4")]
+    Path("t.csv").write_text("\n".join(["s,feature,kind,level", *rows]))
+    for source in ("t.csv study.nc", "study.nc --data t t.csv:level s,feature"):
+        data = asked(f"{source} --views kind --rank 1")["data"]
+        assert set(data) == set("abgp") and data["p"].modes == ("s", "feature (p)")
+        assert data["p"].values.tolist() == [[1.3, 1.4], [2.3, 2.4]]
+
+
 def test_an_ambiguous_table_names_the_flag_that_settles_it(asked, run):
     Path("t.csv").write_text("name;p;q\nx;1,234;2,345\ny;3,456;4,567\nz;5,678;6,789\n")
     Path("u.csv").write_text(Path("t.csv").read_text().replace(";", "\t"))
@@ -241,6 +252,13 @@ def test_an_ambiguous_table_names_the_flag_that_settles_it(asked, run):
         ("fit study.nc study.nc --rank 3", 2, "Two data sets"),
         ("fit absent.mat:X --rank 3", 1, "'absent.mat'"),
         ("fit study.nc --rank 3 --absent missing", 2, "--absent is for sparse data"),
+        ("fit study.nc --rank 3 --decimal comma", 2, "--decimal is for tables"),
+        ("fit study.nc --rank 3 --views study=kind", 2, "'study' holds none"),
+        ("fit m.mat --rank 1 --selection no", 2, "--selection is for PLS_Toolbox"),
+        ("fit m.npy --rank 1 --tie-weights", 2, "two or more"),
+        ("fit study.nc --rank 3 --compression none --no-refine", 2, "needs cores"),
+        ("show study.nc --sigma 2", 2, "nothing that is shown"),
+        ("show saved.nc --center s", 2, "need data"),
         ("fit --data a study.nc - --rank 3", 1, "FILE:VARIABLE"),
         ("fit --data a study.nc:a s,,j --rank 3", 2, "MODES"),
         ("fit m.npy --data n m.npy - --rank 1", 2, "no names"),
@@ -264,6 +282,7 @@ def test_an_ambiguous_table_names_the_flag_that_settles_it(asked, run):
 )
 def test_errors_are_one_line(run, no_fit, line, status, words):
     np.save("m.npy", H)
+    scipy.io.savemat("m.mat", {"x": H})
     shutil.copy(SAVED, "saved.nc")
     Path("cut.nc").write_bytes(SAVED.read_bytes()[:5000])
     assert words in run(line, status)
@@ -281,7 +300,7 @@ def test_errors_are_one_line(run, no_fit, line, status, words):
         ("--report soft", "is the input"),
         ("--out hard", "is the input"),
         ("--init saved.nc --out saved.nc", "is the input"),
-        ("--constraint s=fixed factor.a.s.csv --csv .", "is the input"),
+        ("--constraint s=fixed factor.a.s.csv --header no --row-labels no --csv .", "is the input"),
         ("--data f folder s,p,q --out folder/fit.nc", "inside the input"),
         ("--data f folder s,p,q --csv folder/deep/er", "inside the input"),
         ("--data f folder s,p,q --out member", "inside the input"),
@@ -301,7 +320,7 @@ def test_a_bad_output_is_refused_before_the_fit(run, no_fit, flags, words):
     os.link("study.nc", "hard")
     os.link("folder/1.npy", "member")
     before = sorted(Path().rglob("*"))
-    assert words in run(f"fit study.nc --rank 3 --header no --row-labels no {flags}", 1)
+    assert words in run(f"fit study.nc --rank 3 {flags}", 1)
     assert sorted(Path().rglob("*")) == before
 
 
@@ -353,10 +372,33 @@ def test_the_cache_is_private_or_not_used(run, tmp_path, monkeypatch):
     assert not settings and not folder.exists()
     run("show study.nc")
     assert settings["jax_compilation_cache_dir"] == str(folder.resolve())
-    for place in (folder, folder.parent):
-        place.chmod(0o777)
+    for place, mode in ((folder, 0o777), (folder.parent, 0o707), (folder.parent, 0o770)):
+        place.chmod(mode)
         assert cache.private_folder() is None
         place.chmod(0o700)
+
+
+def test_a_truncated_entry_of_the_cache_is_replaced(tmp_path, monkeypatch):
+    program = """
+import jax, pathlib
+from jaxcpd.cli import commands, main
+
+def show(_):
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    jax.jit(jax.lax.sin)(1.0)
+    (entry,) = pathlib.Path(".cache/jaxcpd").iterdir()
+    entry.write_bytes(entry.read_bytes()[:50])
+    jax.clear_caches()
+    jax.jit(jax.lax.sin)(1.0)
+    assert entry.stat().st_size > 50
+
+commands.show = show
+raise SystemExit(main.main(["show", "--debug"]))
+"""
+    monkeypatch.delenv("JAXCPD_NO_CACHE")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
 
 
 def test_python_dash_m_gives_the_exit_status(monkeypatch):
