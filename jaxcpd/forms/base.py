@@ -129,6 +129,14 @@ class Form(Node):
     def quadratic(self, factors: Factors, axis: int, memo: Memo) -> Quadratic:
         """The error as a function of one factor, the others held."""
 
+    def grams(self, factors: Factors, axis: int, memo: Memo) -> Array:
+        """One half of `quadratic`, for a form that can give it at less cost."""
+        return self.quadratic(factors, axis, memo).gram
+
+    def target(self, factors: Factors, axis: int, memo: Memo) -> Array:
+        """The other half."""
+        return self.quadratic(factors, axis, memo).target
+
     def descent(self, factors: Factors) -> Factors:
         """Minus half the gradient in each factor.
 
@@ -161,6 +169,10 @@ class Form(Node):
 
     def at_noise(self, sigma: Scalar) -> Self:
         """The form for a given noise level, which a loss may depend on."""
+        return self
+
+    def resampled(self, frequencies: Array) -> Self:
+        """The form for a draw of its samples, or a batch of draws, if it is set up for that."""
         return self
 
     def loaded(self) -> "Form":
@@ -214,7 +226,7 @@ class Form(Node):
         memo, axes = Memo(), range(len(factors))
         if self.observed(0) is None:
             return [gram(factors, axis, memo) for axis in axes]
-        return [np.asarray(self.quadratic(factors, axis, memo).gram) for axis in axes]
+        return [np.asarray(self.grams(factors, axis, memo)) for axis in axes]
 
     def approximation(self, rank: int) -> Approximation:
         raise NotImplementedError

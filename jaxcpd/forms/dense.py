@@ -59,8 +59,14 @@ class Dense(Form):
         return squared_distance(factors, values / along(self.scale, values))
 
     def quadratic(self, factors: Factors, axis: int, memo: Memo) -> Quadratic:
+        return Quadratic(self.grams(factors, axis, memo), self.target(factors, axis, memo))
+
+    def grams(self, factors: Factors, axis: int, memo: Memo) -> Array:
+        return gram(factors, axis, memo)
+
+    def target(self, factors: Factors, axis: int, memo: Memo) -> Array:
         target = mttkrp(self._array(factors), conjugates(factors, memo), axis, memo)
-        return Quadratic(gram(factors, axis, memo), target / along(self.scale, target))
+        return target / along(self.scale, target)
 
     def descent(self, factors: Factors) -> Factors:
         values = self._array(factors)

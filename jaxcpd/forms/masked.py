@@ -64,11 +64,16 @@ class Masked(Form):
         return np.array([(self.squared_error(own), self.error(own)) for own in models])
 
     def quadratic(self, factors: Factors, axis: int, memo: Memo) -> Quadratic:
-        weights, values = memo(Masked._weighted, self, factors[0].real.dtype)
+        return Quadratic(self.grams(factors, axis, memo), self.target(factors, axis, memo))
+
+    def grams(self, factors: Factors, axis: int, memo: Memo) -> Array:
+        weights, _ = memo(Masked._weighted, self, factors[0].real.dtype)
+        return row_grams(weights, factors, axis, memo)
+
+    def target(self, factors: Factors, axis: int, memo: Memo) -> Array:
+        _, values = memo(Masked._weighted, self, factors[0].real.dtype)
         target = mttkrp(values, conjugates(factors, memo), axis, memo)
-        return Quadratic(
-            row_grams(weights, factors, axis, memo), target / along(self.scale, target)
-        )
+        return target / along(self.scale, target)
 
     def descent(self, factors: Factors) -> Factors:
         return pulled_back(self.weighted(-self._residual(factors)), factors)

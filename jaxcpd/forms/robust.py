@@ -94,6 +94,8 @@ class Robust(Masked):
             grams, descent / along(self.scale, descent) + times_gram(factors[axis], grams)
         )
 
+    grams, target = Form.grams, Form.target
+
     def descent(self, factors: Factors) -> Factors:
         slopes = self._counted(self.loss.descent(*self._arguments(factors)))
         return pulled_back(slopes / along(self.scale, slopes), factors)

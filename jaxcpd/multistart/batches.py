@@ -57,9 +57,8 @@ def run_starts(
     while made < len(points) or len(numbers):
         vacant = (max(room, placement.width) - len(numbers)) // placement.width * placement.width
         if new := range(made, min(len(points), made + vacant)):
-            under_way.append(
-                placement.begin(_made(objective, solver, points, new, placement, longest + 1))
-            )
+            params = _made(objective, solver, points, new, placement, longest + 1)
+            under_way.append(placement.begin(params, rows_of(points.frequencies, new)))
             numbers, made = np.append(numbers, new), new.stop
         before = joined(under_way)
         trail = np.zeros((len(numbers), longest + 1))

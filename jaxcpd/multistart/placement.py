@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.data.threads import parallel_map, worker_threads
-from jaxcpd.linalg.arrays import Tree, on_host
+from jaxcpd.linalg.arrays import Array, Tree, on_host
 from jaxcpd.linalg.programs import compiled_lightly, result_shapes
 from jaxcpd.linalg.trees import joined, replaced_rows, rows_of
 from jaxcpd.objective.objective import Objective
@@ -32,7 +32,7 @@ class Placement(abc.ABC):
     work: int
 
     @abc.abstractmethod
-    def begin(self, params: Tree) -> State:
+    def begin(self, params: Tree, frequencies: Array | None = None) -> State:
         """The states of new starts."""
 
     @abc.abstractmethod
@@ -72,10 +72,10 @@ class OnNumPy(Placement):
         self.width = even_width(starts, min(most))
         self.work = work * self.width
 
-    def begin(self, params: Tree) -> State:
+    def begin(self, params: Tree, frequencies: Array | None = None) -> State:
         with np.errstate(all="ignore"):
             first = functools.partial(begin, self.objective, self.solver)
-            return joined(self.each(first, self.batches(params)))
+            return joined(self.each(lambda own: first(*own), self.batches((params, frequencies))))
 
     def params(self, states: State) -> Tree:
         return states.iterate.params
@@ -101,7 +101,8 @@ class OnNumPy(Placement):
         if states.steps.max() * self.solver.effort() < defaults.NUMPY_STEPS:
             return self, states
         device = OnDevice(self.objective, self.solver, self.starts)
-        return device, device.begin(self.params(states))._replace(steps=states.steps)
+        fresh = device.begin(self.params(states), states.frequencies)
+        return device, fresh._replace(steps=states.steps)
 
 
 class Compiled(Placement):
@@ -125,13 +126,14 @@ class Compiled(Placement):
     def carry(self, packed: Tree) -> Tree:
         """Things with the shapes and types of one start's `carry`."""
 
-    def begin(self, params: Tree) -> State:
+    def begin(self, params: Tree, frequencies: Array | None = None) -> State:
         packed = self.pack(params)
         size = len(jax.tree.leaves(packed)[0])
         like = self.carry(rows_of(packed, 0))
         carry = jax.tree.map(lambda leaf: np.zeros((size, *leaf.shape), leaf.dtype), like)
         unknown, steps = np.full(size, np.inf), np.zeros(size, np.int32)
-        return State(Iterate(packed, unknown, unknown, carry), steps, steps + np.int32(Code.NEW))
+        iterate = Iterate(packed, unknown, unknown, carry)
+        return State(iterate, steps, steps + np.int32(Code.NEW), None, frequencies)
 
     def advance(self, states: State, count: int) -> State:
         size = len(states.code)

@@ -9,6 +9,7 @@ from jaxcpd import defaults
 from jaxcpd.data import progress
 from jaxcpd.linalg.arrays import Tree
 from jaxcpd.linalg.node import changed
+from jaxcpd.linalg.trees import rows_of
 from jaxcpd.multistart.batches import Start, run_starts
 from jaxcpd.multistart.executor import LOCAL, Executor
 from jaxcpd.multistart.starts import Given, StartingPoints
@@ -68,9 +69,10 @@ def multistart(
     """Run the stages of a plan.
 
     The first stage's batches are as wide as for `like` starts, to share an earlier run's program.
+    Starts with problems of their own do not compete, so any that is unfinished goes on.
     """
     starts: dict[int, Start] = {}
-    numbers, like = list(range(len(points))), like or len(points)
+    numbers, like, frequencies = list(range(len(points))), like or len(points), points.frequencies
     while True:
         solver, *later = plan.solvers
         horizon = solver.max_steps * (defaults.HORIZON if later else 1) if plan.prunes else None
@@ -84,12 +86,13 @@ def multistart(
                 starts[numbers[k]] = end.after(starts[numbers[k]]) if numbers[k] in starts else end
             progress.report(activity, share)
         outcome = Outcome(objective, [starts[k] for k in range(len(starts))], plan)
-        if not later or outcome.leader.code != Code.MAX_STEPS:
+        deciding = [outcome.leader] if frequencies is None else outcome.starts
+        if not later or all(start.code != Code.MAX_STEPS for start in deciding):
             return outcome
         numbers = [k for k, start in enumerate(outcome.starts) if start.code == Code.MAX_STEPS]
         numbers = sorted(numbers, key=lambda k: starts[k].loss)
         numbers = numbers[: defaults.HANDED_ON] if plan.prunes else numbers
-        points = Given([starts[k].params for k in numbers])
+        points = Given([starts[k].params for k in numbers], rows_of(frequencies, numbers))
         plan = plan._replace(solvers=tuple(later), done=(*plan.done, solver))
         like = len(numbers) if plan.executor.on_numpy(objective, later[0], len(numbers)) else 1
 

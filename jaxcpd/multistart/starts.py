@@ -17,6 +17,10 @@ from jaxcpd.objective.objective import Models, Objective
 
 
 class StartingPoints(Protocol):
+    @property
+    def frequencies(self) -> np.ndarray | None:
+        """If each start has a problem of its own, a row for each: how often it has each sample."""
+
     def __len__(self) -> int: ...
 
     def make(self, numbers: Sequence[int]) -> tuple[Tree, np.ndarray]:
@@ -26,6 +30,7 @@ class StartingPoints(Protocol):
 @dataclasses.dataclass(frozen=True)
 class Given:
     points: Sequence[Tree]
+    frequencies: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.points)
@@ -47,6 +52,7 @@ class Seeded:
     count: int
     algebraic: AlgebraicStarts | None
     given: Tree = None
+    frequencies: None = None
 
     def __len__(self) -> int:
         return self.count

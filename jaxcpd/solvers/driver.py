@@ -52,19 +52,25 @@ class State(NamedTuple):
     code: Array
     trail: Array | None = None
     """If it is kept, the error after step k is at k modulo its length."""
+    frequencies: Array | None = None
+    """In a bootstrap, how often this start's problem has each sample."""
 
 
-def begin(objective: Objective, solver: Solver, params: Tree) -> State:
+def begin(
+    objective: Objective, solver: Solver, params: Tree, frequencies: Array | None = None
+) -> State:
+    objective = objective.resampled(frequencies)
     error = objective.error(params)
     xp = namespace(error)
     iterate = Iterate(params, error, xp.full_like(error, np.inf), solver.init(objective, params))
     steps = xp.zeros(error.shape, np.int32)
-    return State(iterate, steps, _code(objective, solver, iterate, steps))
+    return State(iterate, steps, _code(objective, solver, iterate, steps), None, frequencies)
 
 
 def advance(objective: Objective, solver: Solver, state: State, count: int) -> State:
     """Take up to `count` steps. A step to a non-finite loss is undone, and ends the start."""
     xp, first = namespace(state.steps), state.steps
+    objective = objective.resampled(state.frequencies)
 
     def running(state: State) -> Array:
         return (state.code == int(Code.RUNNING)) & (state.steps - first < count)
@@ -81,7 +87,8 @@ def advance(objective: Objective, solver: Solver, state: State, count: int) -> S
             trail.put(np.arange(0, trail.size, trail.shape[-1]) + steps % trail.shape[-1], error)
         elif trail is not None:
             trail = cast(Any, trail).at[steps % len(trail)].set(error)
-        return State(Iterate(params, error, iterate.gain, iterate.carry), steps, code, trail)
+        iterate = Iterate(params, error, iterate.gain, iterate.carry)
+        return State(iterate, steps, code, trail, state.frequencies)
 
     state = until_done(running, step, state, holds=False)
     at_rest = state.code == int(Code.CONVERGED)
@@ -100,7 +107,7 @@ def advance_batch(objective: Objective, solver: Solver, states: State, count: in
     """`advance` under `vmap`, after `begin` for new states, so that one program does it all."""
 
     def run(state: State) -> State:
-        fresh = begin(objective, solver, state.iterate.params)
+        fresh = begin(objective, solver, state.iterate.params, state.frequencies)
         fresh = fresh._replace(steps=state.steps, trail=state.trail)
         return advance(objective, solver, select(state.code == int(Code.NEW), fresh, state), count)
 
