@@ -52,6 +52,7 @@ def add_data(command: ArgumentParser, files: str) -> None:
     _repeated(reading, "--decimal", "[NAME=]point|comma", "a table's decimal mark")
     _repeated(reading, "--header", "[NAME=]yes|no", "whether a table's first row is labels")
     _repeated(reading, "--row-labels", "[NAME=]yes|no", "whether its first column is labels")
+    _repeated(reading, "--hidden", "[NAME=]yes|no", "whether to read hidden rows and columns")
     _repeated(reading, "--selection", "[NAME=]yes|no", "no reads all of a PLS_Toolbox DataSet")
     _repeated(reading, "--absent", "[NAME=]zero|missing", "a sparse file's unlisted entries")
 

@@ -26,6 +26,7 @@ READING: dict[str, dict[str, Any]] = {
     "decimal": {"point": ".", "comma": ",", ".": ".", ",": ","},
     "header": _YES_OR_NO,
     "row_labels": _YES_OR_NO,
+    "hidden": _YES_OR_NO,
     "selection": _YES_OR_NO,
     "absent": {"zero": "zero", "missing": "missing"},
 }
@@ -34,6 +35,7 @@ READING: dict[str, dict[str, Any]] = {
 _SUITS = {
     **dict.fromkeys(["decimal", "header", "row_labels"], "tables"),
     "views": "tables of data",
+    "hidden": "workbooks",
     "selection": "PLS_Toolbox DataSets",
     "absent": "sparse data",
 }
@@ -218,6 +220,7 @@ class Inputs:
         suits = {
             "header": is_table,
             "views": has_views,
+            "hidden": holds_tables(path, only_sheets=True),
             "selection": DATA_SET in getattr(found, "encoding", ()),
             "absent": isinstance(found, cpd.Data) and isinstance(found.values, Entries),
         }

@@ -32,7 +32,7 @@ def read_delimited(request: Request) -> Any:
     asked = request.variable, request.header, request.row_labels, request.views
     if asked == (None,) * 4 and (scan := repeated_axis(rows, notation)) is not None:
         return scan
-    return interpret(find_table(rows, notation, request.header, "Line"), request)
+    return interpret(find_table(rows, notation, request, "Line"), request)
 
 
 def _rows(lines: list[str], separator: str) -> Iterator[Row]:

@@ -10,8 +10,7 @@ import numpy as np
 
 from jaxcpd.data.align import positions, union
 from jaxcpd.data.dataset import is_xarray, unnamed
-from jaxcpd.io.cells import Notation, tidy
-from jaxcpd.io.layout import alike
+from jaxcpd.io.cells import Notation, alike, tidy
 from jaxcpd.io.request import Refusal, check_room, dense, ending, sized, some
 from jaxcpd.io.toolboxes import DATA_SET
 
@@ -67,7 +66,9 @@ def stack(matrices: Mapping[Path, Any]) -> Any:
     for layer, matrix, rows, columns in zip(tensor, named.values(), *places):
         layer[np.ix_(rows, columns)] = matrix.values
     samples = Notation(".").labels([_stem(file) for file in matrices])
-    names = [None if dim == unnamed(axis) else dim for axis, dim in enumerate(dims)]
+    # An instrument may write each sample's name where the name of the rows would be.
+    shared = set(dims).intersection(*(matrix.dims for matrix in named.values()))
+    names = [d if d in shared and d != unnamed(axis) else None for axis, d in enumerate(dims)]
     array = dense(tensor, ["sample", *names], [samples, *labels])
     if any(DATA_SET in matrix.encoding for matrix in named.values()):
         array.encoding[DATA_SET] = True

@@ -1,4 +1,4 @@
-"""Where a table lies among the rows of a file, and whether it has a header."""
+"""Where a table lies among the rows of a file."""
 
 import dataclasses
 import itertools
@@ -9,14 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcpd.io.cells import Column, Notation, is_even, is_measured, is_monotonic, is_whole
-from jaxcpd.io.request import Refusal, some
-
-_IDENTIFIER = re.compile(
-    r"(.*[\W_])?(id|(sample|subject|patient|donor|participant|specimen)s?[\W_]?(id|no|number)?"
-    r"|name|label)\W*|(row[\W_]?)?index|.*(?-i:[a-z]I[Dd])|#",
-    re.I,
-)
+from jaxcpd.io.cells import QUANTITY, Column, Notation, alike, is_even, is_monotonic
+from jaxcpd.io.header import has_header
+from jaxcpd.io.request import Refusal, Request
 
 
 class Row(NamedTuple):
@@ -46,14 +41,6 @@ class Table:
     """The name of the columns' mode, if the file gives one."""
 
 
-def names_of(columns: Sequence[Column]) -> str:
-    return some(column.name for column in columns if column.name)
-
-
-def no_numbers(columns: Sequence[Column]) -> Refusal:
-    return Refusal(f"It has no column of numbers. Its columns are {names_of(columns)}.")
-
-
 def find_column(name: str, columns: Sequence[Column]) -> Column | None:
     found = [column for column in columns if column.name == name]
     found = found or [column for column in columns if column.name.casefold() == name.casefold()]
@@ -62,89 +49,90 @@ def find_column(name: str, columns: Sequence[Column]) -> Column | None:
     return found[0] if found else None
 
 
-def names_samples(name: str) -> bool:
-    return bool(_IDENTIFIER.fullmatch(name))
-
-
-def names_labels(name: str) -> bool:
-    """Whether a name at the top left says that labels, not measurements, stand below it."""
-    return names_samples(name) or "\\" in name
-
-
-def alike(a: str, b: str) -> bool:
-    """Whether two names are of one series, as s1 and s2 are, or a and b."""
-    return len(a) == len(b) == 1 or re.sub(r"\d+", "0", a) == re.sub(r"\d+", "0", b)
-
-
-def stands_out(edge: np.ndarray, rest: np.ndarray) -> bool:
-    """Whether numbers run in order, as along an axis, and are unlike the rows of `rest`."""
-    values = rest[np.isfinite(rest)]
-    if len(edge) < 2 or not values.size or not is_monotonic(edge):
-        return False
-    if len(edge) > 3 and is_even(edge) and not any(is_even(row) for row in rest):
-        return True
-    return bool(edge.min() > 2 * np.abs(values).max()) or (is_whole(edge) and is_measured(values))
-
-
-def find_table(rows: list[Row], notation: Notation, header: bool | None, unit: str) -> Table:
+def find_table(rows: list[Row], notation: Notation, request: Request, unit: str) -> Table:
     """The table among rows, without lines that have no cells. `unit` is what a row is called."""
-    empty = [row.line for row in rows if not row.filled]
-    rows = _flush_left(_without_notes(_flush_left([r for r in rows if r.filled]), notation))
+    empty, header = [row.line for row in rows if not row.filled], request.header
+    rows = _without_footer(_flush_left([row for row in rows if row.filled]), notation)
+    scan = header is not False and _scan(rows, notation)
+    rows = _flush_left(scan or _without_titles(rows, notation))
     if len(rows) < 2:
         raise Refusal("It holds no table: that needs a header and a row, or two rows of numbers.")
     hollow = [f"{unit} {line}" for line in empty if rows[0].line < line < rows[-1].line]
     grid, across = _grid(rows, unit), None
-    if header is None and (notes := _notes_below_header(rows, notation)) > 1:
-        grid, rows = np.delete(grid, range(1, 1 + notes), axis=0), [rows[0], *rows[1 + notes :]]
-    if header is None and _names_rows(rows, notation, unit):
+    modes = {mode.casefold() for mode in request.modes or ()}
+    if header is None and _names_rows(rows, notation, modes, unit):
         across, grid[0, 0], header = grid[0, 0], grid[1, 0], True
         grid, rows = np.delete(grid, 1, axis=0), [rows[0], *rows[2:]]
     places = [f"{unit} {row.line}" for row in rows]
     first = grid[0]
     columns = [Column(name, cells, places[1:], notation) for name, cells in zip(first, grid[1:].T)]
-    if _has_header(columns, places[0]) if header is None else header:
+    if len(columns) < 2:
+        raise Refusal("It has one column. Separate columns with commas, semicolons or tabs.")
+    if header is None:
+        header = first[0].casefold() in modes or has_header(columns, places[0])
+    if header:
         used = [column for column in columns if column.name or any(column.distinct)]
         return Table(used, True, hollow, across)
     numbered = enumerate(grid.T, 1)
     return Table([Column(str(k), cells, places, notation) for k, cells in numbered], False, hollow)
 
 
-def _notes_below_header(rows: list[Row], notation: Notation) -> int:
-    """How many rows have only a first cell of text, above rows whose labels are all numbers."""
-    alone = (row.filled == 1 and notation.number(row.cells[0]) is None for row in rows[1:])
-    count = len(list(itertools.takewhile(bool, alone)))
-    labels = [notation.number(row.cells[0]) for row in rows[1 + count :]]
-    return count if labels and None not in labels else 0
+def _scan(rows: list[Row], notation: Notation) -> list[Row]:
+    """A matrix with an axis above and beside it, less an instrument's settings, units and notes."""
+    number = notation.number
+    body = list(
+        itertools.takewhile(lambda r: r.cells[0] and number(r.cells[0]) is not None, rows[::-1])
+    )
+    head, count = rows[: len(rows) - len(body)], max((row.extent - 1 for row in body), default=0)
+    full = [row for row in head if len(set(row.cells[1:]) - {""}) >= count]
+    if len(body) < 2 or count < 2 or len(full) != 1:
+        return []
+    below = head[head.index(full[0]) + 1 :]
+    axis = np.array([number(cell) for cell in full[0].cells[1 : count + 1]], float)
+    if not is_monotonic(axis) or any(QUANTITY.match(c) for row in below for c in row.cells[1:]):
+        return []
+    is_name = full[0].cells[0] and [(row.filled, len(row.cells) > count) for row in below] == [
+        (1, True)
+    ]
+    return full + below * bool(is_name) + body[::-1]
 
 
-def _names_rows(rows: list[Row], notation: Notation, unit: str) -> bool:
+def _names_rows(rows: list[Row], notation: Notation, modes: set[str], unit: str) -> bool:
     """Whether the second row only names the labels below it, as pandas writes a pivoted table."""
     name, labels = rows[1].cells[0], [row.cells[0] for row in rows[2:]]
     if rows[1].filled > 1 or notation.number(name) is not None or not (labels and rows[0].cells[0]):
         return False
-    if names_labels(name) or all(notation.number(label) is not None for label in labels):
+    if name.casefold() in modes or all(notation.number(label) is not None for label in labels):
         return True
-    if names_labels(rows[0].cells[0]) or alike(name, labels[0]):
+    if rows[0].cells[0].casefold() in modes or alike(name, labels[0]) or name in labels:
         return False
+    if len(labels) > 1 and alike(*labels):
+        return True
     raise Refusal(
         f"{unit} {rows[1].line} has only {name!r}, which may be a missing sample or the name of "
-        "the labels below. Pass header=True for a sample, or else delete it."
+        "the labels below. Pass header=True for a sample, or else name it among the modes."
     )
 
 
-def _without_notes(rows: list[Row], notation: Notation) -> list[Row]:
-    """Drop titles and export details above the table, and notes that stand apart below it."""
-    if not rows:
-        return rows
-    width = statistics.median_high(row.extent for row in rows[len(rows) // 2 :][-200:])
+def _without_footer(rows: list[Row], notation: Notation) -> list[Row]:
+    """Drop notes that a blank line or a rule sets apart below the table."""
+    end = len(rows)
+    while end > 1 and rows[end - 1].filled == 1 and not _count(rows[end - 1], notation):
+        end -= 1
+    apart = (
+        k
+        for k in range(end, len(rows))
+        if rows[k].line > rows[k - 1].line + 1 or re.fullmatch(r"\W{3,}", rows[k].cells[0])
+    )
+    return rows[: next(apart, len(rows))]
+
+
+def _without_titles(rows: list[Row], notation: Notation) -> list[Row]:
+    width = statistics.median_high([row.extent for row in rows[len(rows) // 2 :][-200:]] or [0])
     start = 0
     while start < len(rows) - 1 and _is_title(rows[start], rows[start + 1 :][:50], width, notation):
         start += 1
-    end = len(rows)
-    while end > start + 1 and rows[end - 1].filled == 1 and not _count(rows[end - 1], notation):
-        end -= 1
-    apart = (k for k in range(end, len(rows)) if rows[k].line > rows[k - 1].line + 1)
-    return rows[start : next(apart, len(rows))]
+    return rows[start:]
 
 
 def _count(row: Row, notation: Notation) -> int:
@@ -173,9 +161,12 @@ def _is_title(row: Row, below: Sequence[Row], width: int, notation: Notation) ->
     if is_names or row.filled >= width - 1:
         return is_names
     first = next(cell for cell in row.cells if cell)
-    if names_labels(longer.cells[0]) and not alike(first, longer.cells[0]):
-        return True
-    return row.extent == len(row.cells) <= 3 and not alike(first, longer.cells[0])
+    is_apart = longer.line - row.line > below.index(longer) + 1
+    is_axis = is_even(
+        np.array([notation.number(c) for c in longer.cells[1 : longer.extent]], float)
+    )
+    is_short = row.extent == len(row.cells) <= 3
+    return (is_apart or is_axis or is_short) and not alike(first, longer.cells[0])
 
 
 def _grid(rows: list[Row], unit: str) -> np.ndarray:
@@ -203,42 +194,3 @@ def _grid(rows: list[Row], unit: str) -> np.ndarray:
 def _flush_left(rows: list[Row]) -> list[Row]:
     margin = min((next(k for k, cell in enumerate(row.cells) if cell) for row in rows), default=0)
     return [Row(row.line, row.cells[margin:]) for row in rows] if margin else rows
-
-
-def _has_header(columns: list[Column], place: str) -> bool:
-    """`columns` are named by the first row, as if it were a header."""
-    if len(columns) < 2:
-        raise Refusal("It has one column. Separate columns with commas, semicolons or tabs.")
-    first, *others = columns
-    number = first.notation.number
-    measured = [column for column in others if not column.is_text] or others
-    if any(number(column.name) is None for column in measured):
-        # One word among numbers is a bad cell, unless a name stands in the corner.
-        words = sum(number(column.name) is None for column in columns)
-        return not first.name or number(first.name) is None or 2 * words >= len(columns)
-    edge = np.array([number(column.name) for column in measured], float)
-    rest = np.array([column.numbers for column in measured]).T
-    could = bool(np.isfinite(edge).all()) and len(set(edge)) == len(edge)
-    is_axis = could and stands_out(edge, rest)
-    is_grid = could and is_monotonic(edge) and first.is_unique
-    if not first.name:
-        if first.is_text or (is_grid and (is_axis or is_whole(edge) or len(edge) > 4)):
-            return True
-        if not could and not stands_out(first.numbers, rest.T):
-            return False
-    elif number(first.name) is None:
-        if alike(first.name, first.cells[0]) or first.name in first.distinct:
-            return False
-        if names_labels(first.name) or (is_grid and (is_axis or not first.is_text)):
-            return True
-    else:  # The number in the corner may begin an axis along the top, or pad two axes.
-        top = np.append(np.array(number(first.name), float), edge)
-        below = np.column_stack([first.numbers, rest])
-        counts = np.array_equal(top, np.arange(len(top))) and is_even(top)  # pandas' default.
-        begins = stands_out(top, below) or (counts and not any(map(is_even, below)))
-        if not begins and not (is_axis and is_monotonic(first.numbers)):
-            return False
-    raise Refusal(
-        f"{place} may hold the columns' labels or the first values. "
-        "Pass header=True for labels, or header=False for values."
-    )

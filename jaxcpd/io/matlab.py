@@ -36,7 +36,7 @@ def read_matlab(request: Request) -> Any:
     with request.path.open("rb") as file:
         is_hdf5 = scipy.io.matlab.matfile_version(file)[0] == 2
     load = _load_hdf5 if is_hdf5 else _load_classic
-    values = dict(_flattened(load(request, wanted)))
+    values = dict(_flattened(load(request, wanted), request.variable or ""))
     shapes = {k: shape for k, value in values.items() if (shape := _shape(value)) is not None}
     others = [name for name in values if name not in shapes]
     if request.variable in others or (others and not shapes):
@@ -57,11 +57,15 @@ def read_matlab(request: Request) -> Any:
     return value.labelled().rename(name)
 
 
-def _flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The fields of plain structs become variables, with names such as `study.X`."""
+def _flattened(values: dict[str, Any], asked: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The fields of plain structs become variables, with names such as `study.X`.
+
+    So do those of a struct that looks like a toolbox's object, if one of them is asked for.
+    """
     for name, value in values.items():
-        if isinstance(value, dict) and not toolboxes.kind(value):
-            yield from _flattened(value, f"{prefix}{name}.")
+        inner = f"{prefix}{name}."
+        if isinstance(value, dict) and (asked.startswith(inner) or not toolboxes.kind(value)):
+            yield from _flattened(value, asked, inner)
         else:
             yield prefix + name, value
 

@@ -5,21 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxcpd.io import long
-from jaxcpd.io.cells import Column, is_even, is_measured, is_monotonic, is_whole
-from jaxcpd.io.layout import (
-    Table,
-    alike,
-    find_column,
-    names_labels,
-    names_samples,
-    no_numbers,
-    stands_out,
-)
-from jaxcpd.io.request import Refusal, Request, dense
-
-_SUMMARIES = (*long.TOTALS, "mean", "average", "median", "sd", "std", "stdev")
-_TELLING_DIGITS = 4
+from jaxcpd.io.cells import Column, alike, is_even, is_measured, is_monotonic, is_whole, stands_out
+from jaxcpd.io.keys import refuse_repeats
+from jaxcpd.io.layout import Table, find_column
+from jaxcpd.io.long import column_labels
+from jaxcpd.io.request import Refusal, Request, dense, some
+from jaxcpd.io.summaries import is_sum, is_summary
 
 
 def matrix(table: Table, request: Request) -> Any:
@@ -32,144 +23,117 @@ def matrix(table: Table, request: Request) -> Any:
         )
     if labels and labels is not table.columns[0] and not others[0].name:
         del others[0]  # Row numbers.
-    notes = [c for c in others if (c.is_words or _is_id(c)) and c.notation.number(c.name) is None]
+    notes = [c for c in others if c.is_words and c.notation.number(c.name) is None]
+    if labels and request.row_labels is None:
+        notes += [column for column in _identifiers(others, table) if column.counts]
     measured = [column for column in others if column not in notes]
     if measured:
         values = np.stack([column.values() for column in measured], axis=1)
-    elif notes and labels and _is_id(labels):  # It describes the samples, as by their classes.
+        if request.row_labels is None and (labels or table.has_header):
+            _refuse_summaries(labels, measured, values)
+    elif notes and labels:  # It describes the samples, as by their classes.
         measured, notes = notes, []
         values = np.stack([column.cells.astype(str) for column in measured], axis=1)
     else:
-        raise no_numbers(table.columns)
-    if request.row_labels is None:
-        _check_summaries(labels, measured, values)
+        raise Refusal(f"It has no column of numbers, only {some(c.name for c in table.columns)}.")
+    if labels and request.row_labels is None:
+        refuse_repeats([labels])
     name = labels.name if labels and table.has_header else ""
     rows = labels and labels.labels()[labels.codes]
-    across = _column_labels(measured) if table.has_header else None
+    across = column_labels(measured) if table.has_header else None
     names = [None if {"/", "\\"} & set(name) else name, table.across]
     array = dense(values, names, [rows, across])
     extra = {column.name: (array.dims[0], column.cells.astype(str)) for column in notes}
     return array.assign_coords({k: v for k, v in extra.items() if k not in array.dims})
 
 
-def _is_measurement(column: Column) -> bool:
-    """Whether it has decimals in no order, and would lose nothing by being read as numbers."""
-    numeric = column.notation.labels(column.distinct).dtype.kind == "f"
-    return numeric and is_measured(column.numbers) and not is_monotonic(column.numbers)
-
-
-def _is_id(column: Column) -> bool:
-    return names_samples(column.name) and column.is_unique and is_whole(column.numbers)
-
-
-def _check_summaries(labels: Column | None, measured: Sequence[Column], values: np.ndarray) -> None:
-    ends = [("The last column", measured[-1].name)] * (
-        measured[-1].name.lower() in long.TOTALS
-        or (labels is not None and _sums_up(values.T, means=False))
-    )
-    if labels:
-        long.refuse_repeats([labels])
-        last = range(len(labels.cells))[-4:]
-        ends += [
-            (labels.places[k], labels.cells[k])
-            for k in last
-            if labels.cells[k].lower() in _SUMMARIES
-            or (labels.is_text and _sums_up(values[: k + 1]))
-        ]
-    if ends:
+def _refuse_summaries(labels: Column | None, columns: Sequence[Column], values: np.ndarray) -> None:
+    """They stand first or last, and a row of means may have a few others after it."""
+    ends = [(k, values[: k + 1]) for k in range(len(values))[-4:]] + [(0, values[::-1])]
+    found = [
+        columns[0].places[k] + (f" is called {labels.cells[k]!r}, and" if labels else "")
+        for k, rows in ends
+        if (labels.text[k] if labels else k == len(values) - 1) and is_summary(rows)
+    ] + [
+        f"The {end} column is called {columns[k].name!r}, and"
+        for end, k, rows in (("last", -1, values.T), ("first", 0, values.T[::-1]))
+        if columns[k].notation.number(columns[k].name) is None and is_sum(rows)
+    ]
+    if found:
         raise Refusal(
-            f"{ends[0][0]} is called {ends[0][1]!r}, and seems to sum up the others. Remove it, or "
-            f"keep it with row_labels={labels is not None}."
+            f"{found[0]} seems to sum up the others. Remove it, or keep it with "
+            f"row_labels={labels is not None}."
         )
-
-
-def _sums_up(values: np.ndarray, means: bool = True) -> bool:
-    """Whether the last row is the sum or mean of three or more unlike ones, to its own digits.
-
-    Chance must not explain it, so it has to match in enough digits altogether.
-    """
-    if values.dtype.kind != "f" or len(values) < 4 or not np.isfinite(values[-1]).all():
-        return False
-    above, last = values[:-1], values[-1]
-    if np.isinf(above).any():
-        return False
-    step = 10.0 ** -next((k for k in range(9) if (values.round(k)[-1] == last).all()), 9)
-    known, spread = (
-        np.maximum(np.isfinite(above).sum(axis=0), 1),
-        np.ptp(np.nan_to_num(above), axis=0),
-    )
-    if np.log10(np.maximum(spread / step / len(above) ** 0.5, 1)).sum() < _TELLING_DIGITS:
-        return False
-    total, slack = np.nansum(above, axis=0), step * len(above) ** 0.5 + 1e-9 * abs(last)
-    return any((abs(own - last) <= slack).all() for own in (total, total / known)[: 1 + means])
-
-
-def _column_labels(columns: Sequence[Column]) -> np.ndarray:
-    names: dict[str, None] = {}
-    for column in columns:
-        if not column.name or column.name in names:
-            fault = f"Several columns are called {column.name!r}"
-            fault = fault if column.name else f"The column with {column.cells[0]!r} has no name"
-            raise Refusal(f"{fault}. Give each column its own name, in one row.")
-        names[column.name] = None
-    return columns[0].notation.labels(list(names))
 
 
 def _row_labels(table: Table, request: Request) -> Column | None:
     first, *others = table.columns
     if request.row_labels is False:
         return None
-    if table.has_header and (named := _named_labels(table.columns, request)):
-        return named
-    if request.row_labels:
+    if table.has_header and request.modes and (own := find_column(request.modes[0], table.columns)):
+        return own
+    if request.row_labels or (first.is_text and not table.has_header):
         return first
-    if first.is_text or (first.text.any() and is_whole(first.numbers) and table.has_header):
-        return first
-    rest = np.array([column.numbers for column in others])
+    rest, number = np.array([column.numbers for column in others]), first.notation.number
     if not table.has_header:
         is_ids = first.is_unique and is_whole(first.numbers) and all(map(is_measured, rest))
         if len(first.cells) < 3 or not (is_ids or stands_out(first.numbers, rest)):
             return None
+    elif all(number(column.name) is not None for column in others):
+        heads = np.array([number(column.name) for column in table.columns], float)
+        pads = is_monotonic(heads[1:]) and not is_monotonic(heads)
+        is_axis = heads[0] == 0 and stands_out(first.numbers, rest)
+        return first if np.isnan(heads[0]) or pads or is_axis else None
     else:
-        number = first.notation.number
-        if not first.name or (names_labels(first.name) and not _is_measurement(first)):
+        later = [c for c in others if c.is_words and c.is_unique and "" not in c.distinct]
+        later += _identifiers(others, table)
+        is_numbered = not first.name and first.counts and first.numbers[0] <= 1
+        if later and (is_numbered or (first.is_text and not first.is_unique)):
+            return later[0]
+        if first.is_text or not first.name:
+            _refuse_second_labels(others, is_numbered, later)
             return first
-        if all(number(column.name) is not None for column in others):
-            heads = np.array([number(column.name) for column in table.columns], float)
-            pads = is_monotonic(heads[1:]) and not is_monotonic(heads)
-            is_axis = heads[0] == 0 and stands_out(first.numbers, rest)
-            return first if number(first.name) is None or pads or is_axis else None
-        for column in others:
-            if column.is_unique and (names_samples(column.name) or column.is_words):
-                return column
-        if not _could_be_labels(first, others):
-            return None
+        is_series = alike(first.name, others[0].name)
+        is_alone = not later and all(column.is_words for column in others)
+        is_ids = (first.identifies or first.text.any() or is_alone) and is_whole(first.numbers)
+        if is_ids and not is_series:
+            return first
+        stands = len(first.cells) > 2 and stands_out(first.numbers, rest)
+        if not (stands if is_series else _could_be_labels(first)):
+            return later[0] if later else None
     raise Refusal(
         f"Column {first.name!r} may hold the rows' labels or values. "
         "Pass row_labels=True for labels, or row_labels=False for values."
     )
 
 
-def _named_labels(columns: Sequence[Column], request: Request) -> Column | None:
-    """The column that the first mode names, or identifiers after row numbers or a group."""
-    first, *others = columns
-    if request.modes and (asked := find_column(request.modes[0], columns)):
-        return asked
-    numbered = not first.name and not first.is_text
-    if first.is_unique and not numbered:
-        return None
-    found = [column for column in others if _is_id(column)]
-    counts = np.array_equal(first.numbers - first.numbers[0], np.arange(len(first.cells)))
-    if numbered and counts and first.numbers[0] in (0, 1):
-        found += [column for column in others if column.is_words and column.is_unique]
-    return found[0] if found else None
+def _refuse_second_labels(columns: list[Column], is_numbered: bool, known: list[Column]) -> None:
+    """Whole numbers that never repeat may identify the rows too, if the rest are unlike them."""
+    first, *rest = columns
+    if rest and first not in known and first.is_unique and not first.is_text:
+        names = [column.name for column in rest]
+        is_odd = is_numbered and not all(is_whole(column.numbers) for column in rest)
+        is_odd = is_odd or (len(rest) > 1 and alike(*names))
+        if is_odd and is_whole(first.numbers) and not alike(first.name, names[0]):
+            raise Refusal(
+                f"Column {first.name!r} may hold the rows' labels or values. Name it as the first "
+                "of the modes for labels, or pass row_labels=True for values."
+            )
 
 
-def _could_be_labels(first: Column, others: Sequence[Column]) -> bool:
-    if not first.is_unique or not np.isfinite(first.numbers).all():
-        return False
-    if alike(first.name, others[0].name):
-        rest = np.array([column.numbers for column in others])
-        return len(first.cells) > 2 and stands_out(first.numbers, rest)
-    is_axis = is_even(first.numbers) or (len(first.cells) > 4 and is_monotonic(first.numbers))
-    return is_axis or is_whole(first.numbers)
+def _identifiers(columns: Sequence[Column], table: Table) -> list[Column]:
+    """Past the first column, only one among others counts, and only in too many rows for chance."""
+    found = [c for c in columns if c.identifies and c.notation.number(c.name) is None]
+    enough = len(table.columns[0].cells) >= 4 + np.log10(len(table.columns))
+    return found if enough and len(found) == 1 and sum(not c.is_words for c in columns) > 1 else []
+
+
+def _could_be_labels(column: Column) -> bool:
+    """Whether it runs along an axis, or has whole numbers that are sorted or hardly repeat."""
+    numbers = column.numbers[np.isfinite(column.numbers)]
+    if is_even(numbers) or (len(numbers) > 4 and is_monotonic(numbers)):
+        return True
+    distinct, is_sorted = len(set(numbers)), (np.diff(numbers) >= 0).all()
+    return is_whole(numbers) and (
+        distinct >= 0.9 * len(column.cells) or (is_sorted and distinct > 2)
+    )

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-
 from jaxcpd.data.dataset import unnamed
+from jaxcpd.io.coordinates import with_labels
 from jaxcpd.io.request import Refusal, Request, check_backed, choose
 
 
@@ -80,8 +79,8 @@ def read_labelled(source: Any, request: Request, **options: Any) -> Any:
         check_backed(name, arrays[name].shape, request.path)
         arrays[name] = _decoded(arrays[name], options["engine"] == "zarr")
     if len(names) > 1:
-        return xr.Dataset({arrays[name].name: _tidied(arrays[name]) for name in names})
-    array = _tidied(arrays[names[0]])
+        return xr.Dataset({arrays[name].name: with_labels(arrays[name]) for name in names})
+    array = with_labels(arrays[names[0]])
     made_up = {d: unnamed(k) for k, d in enumerate(array.dims) if d.startswith("phony_dim_")}
     return renamed(array, made_up)
 
@@ -126,22 +125,4 @@ def _inherit(array: Any, path: str, groups: dict[str, Any]) -> Any:
         for dim, length in array.sizes.items():
             if dim not in array.coords and dim in above.coords and above.sizes[dim] == length:
                 array = array.assign_coords({dim: above[dim].variable})
-    return array
-
-
-def _tidied(array: Any) -> Any:
-    """Labels as text rather than bytes, and times as dates where NumPy can hold them."""
-    import xarray as xr
-
-    for dim in list(array.indexes):
-        labels = array[dim].variable
-        if labels.size and isinstance(labels.values[0], bytes):
-            texts = np.strings.decode(labels.values.astype(bytes), "utf-8", "backslashreplace")
-            array = array.assign_coords({dim: np.strings.rstrip(texts)})
-        elif " since " in str(labels.attrs.get("units")):
-            try:
-                dates = xr.coders.CFDatetimeCoder(use_cftime=False).decode(labels).load()
-            except (ValueError, OverflowError):
-                continue
-            array = array.assign_coords({dim: dates})
     return array

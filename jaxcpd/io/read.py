@@ -43,6 +43,7 @@ def read(
     selection: bool = True,
     absent: Literal["zero", "missing"] = "zero",
     views: str | None = None,
+    hidden: bool | None = None,
 ) -> Any:
     """Read a local file, or a folder with one matrix for each sample.
 
@@ -54,7 +55,7 @@ def read(
             MATLAB file. In a long table, the column of values. In a workbook, the sheet, or
             `"sheet/column"`.
         modes: A name for each axis. The file's own names in another order transpose the array.
-            In a long table, the columns of labels.
+            In a long table, the columns of labels; in a wide table, those and a name for the rest.
         decimal: A table's decimal mark. With it, thousands separators are read too.
         header: Whether a table's first row holds the labels of its columns.
         row_labels: Whether a matrix's first column holds the labels of its rows. Like `decimal`
@@ -62,6 +63,7 @@ def read(
         selection: `False` reads all of a PLS_Toolbox DataSet, not only what it includes.
         absent: What the unlisted entries of a sparse file are.
         views: In a long table, the column that says which data set each row belongs to.
+        hidden: Whether a sheet's hidden rows and columns are read. An error asks if it has any.
 
     Returns:
         An `xarray.DataArray`; an `xarray.Dataset` for a NetCDF file or Zarr store with several
@@ -85,7 +87,9 @@ def read(
     local = Path(path).expanduser().absolute()
     if not os.fspath(path) or not local.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
-    request = Request(local, variable, modes, decimal, header, row_labels, selection, absent, views)
+    request = Request(
+        local, variable, modes, decimal, header, row_labels, selection, absent, views, hidden
+    )
     try:
         found = _open(request)
         if views is not None and not isinstance(found, dict):
@@ -95,10 +99,11 @@ def read(
         raise ValueError(f"{os.fspath(path)}: {refusal}") from refusal.__cause__
 
 
-def holds_tables(path: Path) -> bool:
+def holds_tables(path: Path, only_sheets: bool = False) -> bool:
     """Whether a file, or a folder's samples, are of a format that the options for tables suit."""
     files = [path] if not path.is_dir() else [] if is_zarr(path) else list(path.iterdir())
-    return any(_READERS.get(ending(file)) in (read_delimited, read_xlsx) for file in files)
+    readers = [read_xlsx] if only_sheets else [read_xlsx, read_delimited]
+    return any(_READERS.get(ending(file)) in readers for file in files)
 
 
 def _reader(path: Path) -> Callable[[Request], Any]:

@@ -31,7 +31,8 @@ class Request:
     row_labels: bool | None
     selection: bool
     absent: Literal["zero", "missing"]
-    views: str | None = None
+    views: str | None
+    hidden: bool | None
 
 
 class Refusal(ValueError):

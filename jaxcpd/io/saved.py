@@ -1,8 +1,9 @@
 """The NetCDF file of a result: labelled variables for any program, and an exact record for us."""
 
+import contextlib
 import io
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -84,13 +85,18 @@ def _coordinate(labels: np.ndarray) -> np.ndarray:
     return np.array([as_text(label) for label in labels], object)
 
 
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[h5py.File]:
+    """Through a stream, HDF5 takes no lock, and does not mind who else has the file open."""
+    with path.open("rb") as stream, h5py.File(stream) as file:
+        yield file
+
+
 def is_saved(path: Any) -> bool:
     """Whether a file says that it is a saved result."""
-    try:
-        with Path(path).expanduser().open("rb") as stream, h5py.File(stream) as file:
-            return _MARK in file.attrs
-    except OSError:
-        return False
+    with contextlib.suppress(ValueError, *_DAMAGE), _opened(Path(path).expanduser()) as file:
+        return _MARK in file.attrs
+    return False
 
 
 def read_saved(path: Any, build: Callable[[dict[str, Any]], Any]) -> Any:
@@ -101,8 +107,7 @@ def read_saved(path: Any, build: Callable[[dict[str, Any]], Any]) -> Any:
         if stream.read(8) != b"\x89HDF\r\n\x1a\n":
             raise ValueError(f"{what} is not a saved result: it is not a NetCDF-4 file.")
     try:
-        # Through a stream, HDF5 takes no lock, and does not mind who else has the file open.
-        with path.open("rb") as stream, h5py.File(stream) as file:
+        with _opened(path) as file:
             version = np.asarray(file.attrs.get(_MARK, 0)).item()
             if version in range(1, VERSION + 1):
                 fetch = _fetcher(file, path.stat().st_size)

@@ -1,5 +1,6 @@
 """Excel workbooks."""
 
+import bisect
 import dataclasses
 import datetime
 import itertools
@@ -9,6 +10,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import closing
 from typing import IO, Any
+from xml.etree import ElementTree
 
 from jaxcpd.io.cells import Notation, tidy
 from jaxcpd.io.layout import Row, find_table
@@ -20,6 +22,8 @@ _LAST_ROW = 2**20
 
 Cells = dict[tuple[int, int], Any]
 """The values of a sheet by row and column, with `None` for cells that have only a format."""
+Lines = tuple[set[int], set[int]]
+"""Some rows and some columns, by number."""
 
 
 def read_xlsx(request: Request) -> Any:
@@ -30,13 +34,16 @@ def read_xlsx(request: Request) -> Any:
         with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
             sheet, column = _sheet(book, request.variable)
             cells = {(cell.row, cell.column): cell.value for cell in _cells(sheet)}
+            merged, hidden = _arrangement(sheet)
         unknown = (None, 0) if _never_calculated(file) else (None,)
         if any(value in unknown for value in cells.values()):
             with closing(openpyxl.load_workbook(file, read_only=True)) as book:
                 _check_formulas(book[sheet.title], cells, unknown)
-    rows = _rows({k: v for k, v in cells.items() if v is not None}, request.decimal or ".")
+    cells = _unmerged({k: v for k, v in cells.items() if v is not None}, merged)
+    skipped: Lines = hidden if request.hidden is False else (set(), set())
+    rows = _rows(_shown(cells, hidden, request.hidden), skipped, request.decimal or ".")
     texts = (cell for row in rows for cell in row.cells)
-    table = find_table(rows, Notation.of(texts, request.decimal, True), request.header, "Row")
+    table = find_table(rows, Notation.of(texts, request.decimal, True), request, "Row")
     return interpret(table, dataclasses.replace(request, variable=column))
 
 
@@ -76,6 +83,58 @@ def _cells(sheet: Any) -> Iterator[Any]:
                 yield cell
 
 
+def _arrangement(sheet: Any) -> tuple[list[str], Lines]:
+    """The merged ranges, and the hidden rows and columns, which openpyxl skips when it streams."""
+    merged, rows, columns, line = [], set(), set[int](), 0
+    with sheet._get_source() as source:
+        for _, node in ElementTree.iterparse(source):
+            tag, is_hidden = node.tag.rpartition("}")[2], node.get("hidden") in ("1", "true")
+            if tag == "row":
+                line = int(node.get("r", line + 1))
+                rows |= {line} if is_hidden else set()
+                node.clear()
+            elif tag == "col" and is_hidden:
+                columns.update(
+                    range(int(node.attrib["min"]), min(int(node.attrib["max"]), 2**14) + 1)
+                )
+            elif tag == "mergeCell":
+                merged.append(node.attrib["ref"])
+    return merged, (rows, columns)
+
+
+def _unmerged(cells: Cells, merged: list[str]) -> Cells:
+    """A cell that spans rows holds for each. Text that spans columns is a title or a heading."""
+    from openpyxl.utils import range_boundaries
+
+    lines = sorted({line for line, _ in cells})
+    for span in merged:
+        left, top, right, bottom = range_boundaries(span)
+        if (value := cells.get((top, left))) is None:
+            continue
+        if right > left and isinstance(value, int | float):
+            raise Refusal(
+                f"Cells {span} are merged, and hold one number for several columns. Unmerge them."
+            )
+        spanned = lines[bisect.bisect(lines, top) : bisect.bisect(lines, bottom)]
+        cells.update({(line, left): value for line in spanned})
+    return cells
+
+
+def _shown(cells: Cells, hidden: Lines, keep: bool | None) -> Cells:
+    from openpyxl.utils import get_column_letter
+
+    rows, columns = hidden
+    shown = {at: value for at, value in cells.items() if at[0] not in rows and at[1] not in columns}
+    if keep is None and len(shown) < len(cells):
+        line, column = min(cells.keys() - shown.keys())
+        what = f"Row {line}" if line in rows else f"Column {get_column_letter(column)}"
+        raise Refusal(
+            f"{what} is hidden, or filtered out. Pass hidden=True to read hidden rows and columns, "
+            "or hidden=False to leave them out."
+        )
+    return cells if keep else shown
+
+
 def _never_calculated(file: IO[bytes]) -> bool:
     """A program that cannot calculate stores 0 as each result, and asks Excel to do so on loading.
 
@@ -95,13 +154,17 @@ def _check_formulas(sheet: Any, cells: Cells, unknown: tuple) -> None:
             )
 
 
-def _rows(cells: Cells, decimal: str) -> list[Row]:
+def _rows(cells: Cells, skipped: Lines, decimal: str) -> list[Row]:
     from openpyxl.utils import get_column_letter
 
     if not cells:
         return []
     lines, columns = zip(*cells)
-    left, width = min(columns), max(columns) - min(columns) + 1
+    places = {
+        k: at
+        for at, k in enumerate(sorted(set(range(min(columns), max(columns) + 1)) - skipped[1]))
+    }
+    width = len(places)
     if (max(lines) - min(lines) + 1) * width > 10_000 + 100 * len(cells):
         line, column = max(cells, key=lambda position: position[0] * position[1])
         raise Refusal(
@@ -110,8 +173,8 @@ def _rows(cells: Cells, decimal: str) -> list[Row]:
         )
     rows = {line: [""] * width for line in range(min(lines), max(lines) + 1)}
     for (line, column), value in cells.items():
-        rows[line][column - left] = _text(value, decimal)
-    return [Row(line, texts) for line, texts in rows.items()]
+        rows[line][places[column]] = _text(value, decimal)
+    return [Row(line, texts) for line, texts in rows.items() if line not in skipped[0]]
 
 
 def _text(value: Any, decimal: str) -> str:

@@ -1,6 +1,7 @@
 """Instruments' exports, clinical tables and packed arrays, written from random values."""
 
 import h5py
+import jax.numpy as jnp
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -23,10 +24,21 @@ SCANS = {
         + [[w, *row] for w, row in zip(em, x)],
         "\t",
     ),
-    "details": lambda em, ex, x: (
-        ["Sample:\tlake", "Slit:\t5 nm", "", "Data Points"]
-        + lines([["", *ex]] + [[w, *row] for w, row in zip(em, x)], "\t")
+    "fluoromax": lambda em, ex, x: lines(
+        [[f"F{x[0, 0]:.0f}", *ex]] + [[w, *row] for w, row in zip(em, x)], "\t"
     ),
+    "units": lambda em, ex, x: lines(
+        [["Wavelength", *ex], ["nm", *["CPS / MicroAmps"] * len(ex)]]
+        + [[w, *row] for w, row in zip(em, x)],
+        "\t",
+    ),
+    "hitachi": lambda em, ex, x: [
+        *("Sample:\t'1", "Run Date:\t09:15:02, 03/04/2021", "", "Instrument Parameters"),
+        *(f"Setting {k}:\t{k}.0" + " nm" * (k % 2) for k in range(60)),
+        *("", "EM (200 to 600nm)  Slit:5.0/20.0nm", "", "Data Points"),
+        *lines([["", *(f"{w:.3f}" for w in ex)]] + [[w, *row] for w, row in zip(em, x)], "\t"),
+    ],
+    "hitachi, commas": lambda *scan: [line.replace(".", ",") for line in SCANS["hitachi"](*scan)],
     "pairs": lambda em, ex, x: [
         *lines([[f"run2_EX_{w:.2f}," for w in ex], ["Wavelength (nm),Intensity" for _ in ex]]),
         *lines([[f"{w},{value}" for value in row] for w, row in zip(em, x)]),
@@ -49,6 +61,7 @@ def test_scans_singly_and_as_a_folder(tmp_path, layout, seed):
     assert_array_equal(found, values)
     assert_array_equal(found["em"], em)
     assert layout == "stacked" or found["ex"].values.tolist() == ex.tolist()
+    assert layout != "fluoromax" or cpd.read(tmp_path).dims == ("sample", "mode1", "mode2")
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -86,7 +99,7 @@ def test_measurements_are_data_whatever_their_name(tmp_path, name):
     assert_array_equal(cpd.read(tmp_path / "t.csv"), values)
 
 
-@pytest.mark.parametrize("summary", [np.sum, np.mean])
+@pytest.mark.parametrize("summary", [np.sum, np.mean, pd.DataFrame.median])
 def test_a_summary_is_known_by_its_numbers(tmp_path, summary):
     values, path = np.random.default_rng(0).uniform(1, 9, (8, 4)).round(2), tmp_path / "t.csv"
     frame = pd.DataFrame(values, list("abcdefgh"), list("wxyz"))
@@ -185,3 +198,96 @@ def test_a_struct_with_data_and_size_is_no_toolbox_tensor(tmp_path):
     values = np.arange(6.0).reshape(2, 3)
     scipy.io.savemat(tmp_path / "x.mat", {"s": {"data": values, "size": [3, 2]}})
     assert_array_equal(cpd.read(tmp_path / "x.mat"), values)
+    scipy.io.savemat(tmp_path / "x.mat", {"s": {"data": values, "size": [2, 3]}})
+    assert_array_equal(cpd.read(tmp_path / "x.mat", "s.data"), values)
+
+
+@pytest.mark.parametrize("engine", ["scipy", "h5netcdf"])
+def test_auxiliary_labels_and_a_calendar_without_leap_years(tmp_path, engine):
+    about = {"units": "days since 1600-03-01 12:00", "calendar": "noleap"}
+    coords = {
+        "name": ("station", np.array(["Oslo", "Bern"], "S6")),
+        "land": ("station", ["x", "x"]),
+        "height": ("station", [23.0, 540.0]),
+        "time": ("time", 404 * 365 + np.array([-1, 0, 365.25]), about),
+    }
+    data = xr.Dataset({"v": (("station", "time"), np.ones((2, 3)))}, coords)
+    data.to_netcdf(tmp_path / "x.nc", engine=engine)
+    found = cpd.read(tmp_path / "x.nc")
+    assert found.indexes["station"].tolist() == ["Oslo", "Bern"]
+    assert_array_equal(
+        found["time"], np.array(["2004-02-28T12", "2004-03-01T12", "2005-03-01T18"], "M8")
+    )
+
+
+def test_big_endian_data_is_scaled_and_single_precision_with_gaps_has_its_norm():
+    values = np.random.default_rng(0).random((4, 3)).astype("f4")
+    scaled = cpd.scale(cpd.Data(values.astype(">f4"), ("a", "b")), "a").values
+    assert_allclose(scaled, values / np.sqrt((values**2).mean(axis=1, keepdims=True)), rtol=1e-6)
+    values[0, 0] = np.nan
+    sigma = cpd.equal_blocks(jnp.asarray(values * 1e30))["data"].sigma
+    assert sigma == pytest.approx(1e30 * np.nansum(values.astype(float) ** 2) ** 0.5, rel=1e-6)
+
+
+def test_merged_cells_hidden_rows_and_times_at_midnight(tmp_path):
+    path, times = tmp_path / "t.xlsx", pd.date_range("2024-03-01", periods=3, freq="12h")
+    index = pd.MultiIndex.from_product([["ann", "bob"], times], names=["pid", "time"])
+    values, modes = np.random.default_rng(0).random((2, 3, 3)).round(3), ("pid", "time", "what")
+    pd.DataFrame(values.reshape(6, 3), index, list("xyz")).to_excel(path, engine="openpyxl")
+    book = openpyxl.load_workbook(path)
+    assert len(book.active.merged_cells.ranges) == 2
+    assert_array_equal(cpd.read(path, modes=modes), values)
+    assert_array_equal(cpd.read(path, modes=modes)["time"], times)
+
+    book.active.row_dimensions[2].hidden = book.active.column_dimensions["D"].hidden = True
+    book.save(path)
+    with pytest.raises(ValueError, match=r"is hidden.*hidden=True"):
+        cpd.read(path, modes=modes)
+    assert_array_equal(cpd.read(path, modes=modes, hidden=True), values)
+    values[0, 0] = np.nan
+    assert_array_equal(cpd.read(path, modes=modes, hidden=False), values[..., ::2])
+
+    book.active.merge_cells("C4:D4")
+    book.save(path)
+    with pytest.raises(ValueError, match="C4:D4 are merged"):
+        cpd.read(path, modes=modes, hidden=True)
+
+
+@pytest.mark.parametrize("form", ["%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y %H:%M", "%m/%d/%Y", "%d %b %Y"])
+def test_dates_become_dates_if_they_have_one_reading(tmp_path, form):
+    for day in (13, 12):
+        days = pd.to_datetime(["2024-01-02", f"2024-03-{day}"])
+        pd.DataFrame(np.eye(2), days.strftime(form), ["a", "b"]).to_csv(tmp_path / "t.csv")
+        is_unclear = day == 12 and "/%Y" in form
+        expected = days.strftime(form) if is_unclear else days
+        assert list(cpd.read(tmp_path / "t.csv").indexes["mode0"]) == list(expected)
+
+
+@pytest.mark.parametrize("name", ["id", "subject", "wave_height"])
+def test_a_first_column_of_whole_numbers_goes_by_them_and_not_by_its_name(tmp_path, name):
+    rng, path = np.random.default_rng(0), tmp_path / "t.csv"
+    frame = pd.DataFrame(rng.random((30, 2)).round(3), columns=["iron", "zinc"])
+    for ids in (
+        range(101, 131),
+        rng.integers(10**5, 10**6, 30),
+        [f"{k:03}" for k in range(0, 90, 3)],
+    ):
+        frame.set_index(pd.Index(ids, name=name)).to_csv(path)
+        assert cpd.read(path).indexes[name].tolist() == list(ids)
+    frame.set_index(pd.Index(150 + rng.permutation(40)[:30], name=name)).to_csv(path)
+    with pytest.raises(ValueError, match="row_labels=True"):
+        cpd.read(path)
+    assert_array_equal(cpd.read(path, modes=(name, "metal")), frame)
+
+
+def test_an_outcome_is_read_whatever_the_other_columns_hold(tmp_path):
+    (tmp_path / "t.csv").write_text("pid;fee;lab;died\na;1,200;<5;0\nb;;3 mg;1\nc;900;x;1\n")
+    assert_array_equal(cpd.read(tmp_path / "t.csv", "died", ("pid", "y")), [[0], [1], [1]])
+
+
+@pytest.mark.parametrize("row", ["S2,p1,ms,3.5", "s2,p1,MS,3.5"])
+def test_spelling_splits_no_view_and_no_sample_between_views(tmp_path, row):
+    rows = [f"s{s},g{g},rna,{s}.{g}" for s in (1, 2) for g in (1, 2)]
+    (tmp_path / "t.csv").write_text("\n".join(["s,f,v,y", *rows, "s1,p1,ms,2.5", row]))
+    with pytest.raises(ValueError, match=r"Line 7 has .* Spell them alike"):
+        cpd.read(tmp_path / "t.csv", views="v")

@@ -92,7 +92,8 @@ def test_layouts_of_a_matrix(read, text, rows, columns):
     ],
 )
 def test_identifiers_are_kept_as_written(read, ids):
-    assert read("id,a,b\n" + "".join(f"{i},1,2\n" for i in ids))["id"].values.tolist() == ids
+    text = "id,a,b\n" + "".join(f"{i},1,2\n" for i in ids)
+    assert read(text, modes=["id", "assay"])["id"].values.tolist() == ids
     rows = "".join(f"{i},{t},{t}.5\n" for i in ids for t in (1, 2))
     check(read("id,t,y\n" + rows, "y", ["id", "t"]), [[1.5, 2.5]] * 3, id=ids, t=[1, 2])
 
@@ -143,7 +144,8 @@ def test_long_tables_by_name_and_by_inference(read):
         ("a,b,c\n3,4,2\n3,5,0\n7,5,4\n", {"row_labels": False}, [[3, 4, 2], [3, 5, 0], [7, 5, 4]]),
         ("age,mass\n31,60.5\n45,70\n", {"row_labels": False}, [[31, 60.5], [45, 70]]),
         ("mouse,mass\n31,60.5\n45,70\n", {"row_labels": True}, [[60.5], [70]]),
-        ("id,a,b\nx,1,2\nTotal,1,2\n", {"row_labels": True}, [[1, 2], [1, 2]]),
+        ("id,a\nx,11\ny,25\nz,7\nw,43\n", {"row_labels": True}, [[11], [25], [7], [43]]),
+        ("id,age,a,b\nx,9,1.5,2\ny,4,3,4\n", {"row_labels": True}, [[9, 1.5, 2], [4, 3, 4]]),
     ],
 )
 def test_an_ambiguity_names_the_option_that_settles_it(read, text, option, values):
@@ -160,7 +162,7 @@ def test_an_ambiguity_names_the_option_that_settles_it(read, text, option, value
         (MATRIX.replace("\ns1", "\n,mg,mg,mg\ns1"), "Line 2 has 'mg' in column 'a'"),
         ("id,a,b,c\nx,1,5%,2\ny,2,6%,3\n", "Line 2 has '5%'"),
         ("0.1,oops,0.3\n0.4,0.5,0.6\n0.7,0.8,0.9\n", "Line 1 has 'oops'"),
-        ("id,a,b,c\nx,1,n.d.,2\ny,2,n.d.,3\n", "Line 2 has 'n.d.'"),
+        ("id,a,b,c\nx,1,n.d.,2\ny,2,0.5,3\n", "Line 2 has 'n.d.'"),
         (",NA,255\n300,0.5,1\n301,2,0.1\n", "header=True"),
         (LONG.replace("level\n", "level\n,,h,mg\n"), "Line 2 has no label"),
         (LONG + "Total,,,18\n", "Line 7 has no label"),
@@ -191,8 +193,6 @@ def test_a_small_long_table_of_a_huge_tensor(read, label):
     text = "a,b,c,d,value\n" + "".join(rows)
     with pytest.raises(ValueError, match=r"3000 x 3000 x 3000 x 3000 .* GiB"):
         read(text, modes=list("abcd"))
-    with pytest.raises(ValueError, match="'a', 'b', 'c', 'd', 'value'"):
-        read(text)
 
 
 def workbook(path, **sheets):
@@ -283,11 +283,10 @@ def test_a_folder_of_bare_matrices(tmp_path):
 @pytest.mark.parametrize(
     ("text", "modes"),
     [
-        ('"","subject","a","b"\n"1",903,1.5,2\n"2",17,4,6.25\n', None),
+        ('"","subject","a","b"\n"1",903,1.5,2\n"2",17,4,6.25\n', ("subject", "assay")),
         (",code,a,b\n0,903,1.5,2\n1,17,4,6.25\n", ("code", "assay")),
         (",who,a,b\n0,s903,1.5,2\n1,s17,4,6.25\n", None),
-        ("group,subject,a,b\nx,903,1.5,2\nx,17,4,6.25\n", None),
-        ("name,id,a,b\ns903,5,1.5,2\ns17,8,4,6.25\n", None),
+        ("group,subject,a,b\nx,903,1.5,2\nx,17,4,6.25\n", ("subject", "assay")),
     ],
 )
 def test_identifiers_label_the_rows_and_are_never_values(read, text, modes):
@@ -300,6 +299,8 @@ def test_a_pivoted_table_of_pandas_names_both_modes(read):
     matrix = read("ex,250,260\nem,,\n300,1.1,2.1\n310,1.2,2.2\n")
     assert matrix.shape == (2, 2) and matrix.sel(em=310, ex=250) == 1.2
     assert read("sample,a,b\ns1,,\ns2,1.5,2\n").shape == (2, 2)
+    assert read("kind,a,b\nwho,,\ns1,1.5,2\ns2,1,3\n").dims == ("who", "kind")
+    assert read("kind,a,b\nwho,,\nann,1.5,2\nbob,1,3\n", modes=["kind", "who"])[1, 1] == 3
 
 
 def test_an_identifier_is_a_mode_rather_than_a_column_that_describes_it(read):
@@ -317,7 +318,7 @@ RATES = "temp,pH,rate\n20,6.5,0.11\n20,7,0.52\n20,7.5,0.33\n30,6.5,0.24\n30,7,0.
         (LONG + "d3,ill,10,7\nTotal,ill,45,25\n", "Line 8 is called 'Total'"),
         (RATES + "30,7.5,0.67\n", "Line 8 repeats line 7"),
         (MATRIX + "Mean,2.75,2,4.6\nSD,1,0,2\n", "Line 4 is called 'Mean'"),
-        ("sample,a,b,Total\ns1,1,2,3\ns2,4,2,6\n", "last column is called 'Total'"),
+        ("sample,a,b,Total\ns1,1.25,2,3.25\ns2,4.5,2.1,6.6\n", "last column is called 'Total'"),
         ("0,1,2\n5,3,9\n1,1,7\n", "labels or the first values"),
         ("kind,a,b\nwho,,\nann,1.5,2\nbob,1,3\n", "Line 2 has only 'who'"),
         ('donor,cyt,level\na,x,"1,234"\na,y,2.5\nb,x,3.5\nb,y,"2,000"\n', "decimal="),

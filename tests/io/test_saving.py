@@ -131,6 +131,22 @@ def test_no_flipped_bit_in_an_index_of_chunks_loads_as_other_numbers(released, r
     assert refused
 
 
+def test_a_sample_of_flipped_bits_is_refused_or_changes_nothing(result, path):
+    result.save(path)
+    saved, refused = path.read_bytes(), 0
+    for bit in np.random.default_rng(0).integers(8 * len(saved), size=60):
+        damaged = bytearray(saved)
+        damaged[bit // 8] ^= 1 << int(bit % 8)
+        path.write_bytes(damaged)
+        try:
+            loaded = cpd.load(path)
+        except ValueError:
+            refused += 1
+        else:
+            assert_identical(loaded, result)
+    assert refused
+
+
 def test_a_result_loads_while_it_is_open(result, path):
     result.save(path)
     with h5py.File(path):
