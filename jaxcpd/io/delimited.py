@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from jaxcpd.io.cells import Notation, tidy
-from jaxcpd.io.layout import Row, find_table
+from jaxcpd.io.layout import Row
 from jaxcpd.io.request import NOT_UTF8, Refusal, Request, open_text
-from jaxcpd.io.spectra import repeated_axis
-from jaxcpd.io.table import interpret
+from jaxcpd.io.table import read_rows
 from jaxcpd.io.tns import read_tns
 
 
@@ -29,10 +28,7 @@ def read_delimited(request: Request) -> Any:
     rows = list(_rows(lines, separator))
     cells = (cell for row in rows for cell in row.cells)
     notation = Notation.of(cells, request.decimal, expect_points=separator != ";")
-    asked = request.variable, request.header, request.row_labels, request.views
-    if asked == (None,) * 4 and (scan := repeated_axis(rows, notation)) is not None:
-        return scan
-    return interpret(find_table(rows, notation, request, "Line"), request)
+    return read_rows(rows, notation, request, "Line")
 
 
 def _rows(lines: list[str], separator: str) -> Iterator[Row]:

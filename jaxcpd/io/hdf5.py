@@ -31,7 +31,7 @@ def read_hdf5(request: Request) -> Any:
     ]
     labels = [_labels(scale, length) for scale, length in zip(scales, array.shape)]
     check_filters(name, array)
-    return unpacked(arrays[name].labelled(names, labels).rename(name), array.attrs)
+    return unpacked(arrays[name].labelled(names, labels).rename(name), array.attrs, array.fillvalue)
 
 
 def _labels(scale: Any, length: int) -> np.ndarray | None:

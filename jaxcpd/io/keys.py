@@ -46,7 +46,7 @@ def look_long(columns: Sequence[Column]) -> bool:
         return True
     # A few columns of numbers that repeat may be a sparse table, or one with a fault.
     free = [column for column in rest if not _could_be_key(column)]
-    if len(free) > 1 or len(rest) > 8 or any(column.is_words for column in rest):
+    if len(free) > 1 or len(rest) > 8 or any(c.is_words for c in rest):
         return False
     return not is_series or any(is_measured(column.numbers) for column in free)
 

@@ -1,7 +1,6 @@
 """Where a table lies among the rows of a file."""
 
 import dataclasses
-import itertools
 import re
 import statistics
 from collections.abc import Sequence
@@ -79,22 +78,18 @@ def find_table(rows: list[Row], notation: Notation, request: Request, unit: str)
 
 def _scan(rows: list[Row], notation: Notation) -> list[Row]:
     """A matrix with an axis above and beside it, less an instrument's settings, units and notes."""
-    number = notation.number
-    body = list(
-        itertools.takewhile(lambda r: r.cells[0] and number(r.cells[0]) is not None, rows[::-1])
-    )
-    head, count = rows[: len(rows) - len(body)], max((row.extent - 1 for row in body), default=0)
+    texts = (k for k in range(len(rows), 0, -1) if not _count(rows[k - 1].cells[:1], notation))
+    head, body = rows[: (cut := next(texts, 0))], rows[cut:]
+    count = max((row.extent - 1 for row in body), default=0)
     full = [row for row in head if len(set(row.cells[1:]) - {""}) >= count]
     if len(body) < 2 or count < 2 or len(full) != 1:
         return []
     below = head[head.index(full[0]) + 1 :]
-    axis = np.array([number(cell) for cell in full[0].cells[1 : count + 1]], float)
-    if not is_monotonic(axis) or any(QUANTITY.match(c) for row in below for c in row.cells[1:]):
+    is_axis = is_monotonic(_numbers(full[0].cells[1 : count + 1], notation))
+    if not is_axis or any(QUANTITY.match(cell) for row in below for cell in row.cells[1:]):
         return []
-    is_name = full[0].cells[0] and [(row.filled, len(row.cells) > count) for row in below] == [
-        (1, True)
-    ]
-    return full + below * bool(is_name) + body[::-1]
+    is_name = full[0].cells[0] and len(below) == 1 == below[0].filled < len(below[0].cells)
+    return full + below * bool(is_name) + body
 
 
 def _names_rows(rows: list[Row], notation: Notation, modes: set[str], unit: str) -> bool:
@@ -117,7 +112,7 @@ def _names_rows(rows: list[Row], notation: Notation, modes: set[str], unit: str)
 def _without_footer(rows: list[Row], notation: Notation) -> list[Row]:
     """Drop notes that a blank line or a rule sets apart below the table."""
     end = len(rows)
-    while end > 1 and rows[end - 1].filled == 1 and not _count(rows[end - 1], notation):
+    while end > 1 and rows[end - 1].filled == 1 and not _count(rows[end - 1].cells, notation):
         end -= 1
     apart = (
         k
@@ -135,9 +130,12 @@ def _without_titles(rows: list[Row], notation: Notation) -> list[Row]:
     return rows[start:]
 
 
-def _count(row: Row, notation: Notation) -> int:
-    """How many cells are numbers."""
-    return int(np.isfinite(np.array([notation.number(c) for c in row.cells], float)).sum())
+def _numbers(cells: Sequence[str], notation: Notation) -> np.ndarray:
+    return np.array([notation.number(cell) for cell in cells], float)
+
+
+def _count(cells: Sequence[str], notation: Notation) -> int:
+    return int(np.isfinite(_numbers(cells, notation)).sum())
 
 
 def _words(row: Row, notation: Notation) -> int:
@@ -155,16 +153,14 @@ def _is_title(row: Row, below: Sequence[Row], width: int, notation: Notation) ->
         return False
     if row.cells[0] and not longer.cells[0] and longer.filled == longer.extent - 1 >= row.extent:
         return True
-    is_names = not _count(longer, notation) and (
+    is_names = not _count(longer.cells, notation) and (
         _words(longer, notation) > _words(below[-1], notation)
     )
     if is_names or row.filled >= width - 1:
         return is_names
     first = next(cell for cell in row.cells if cell)
     is_apart = longer.line - row.line > below.index(longer) + 1
-    is_axis = is_even(
-        np.array([notation.number(c) for c in longer.cells[1 : longer.extent]], float)
-    )
+    is_axis = is_even(_numbers(longer.cells[1 : longer.extent], notation))
     is_short = row.extent == len(row.cells) <= 3
     return (is_apart or is_axis or is_short) and not alike(first, longer.cells[0])
 

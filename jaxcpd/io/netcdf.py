@@ -17,7 +17,10 @@ def read_netcdf(request: Request) -> Any:
     import h5py
 
     with h5py.File(request.path, "r") as root:
-        check_vectors(hdf5_arrays(root), request)
+        check_vectors(arrays := hdf5_arrays(root), request)
+        for name, array in arrays.items():
+            if (request.variable or name).lstrip("/") == name:
+                check_filters(name, array)
     return read_labelled(request.path, request, engine="h5netcdf", phony_dims="sort")
 
 
@@ -89,7 +92,7 @@ def _decoded(array: Any, zarr: bool) -> Any:
     """Zarr 2 has one field for the fill value and for chunks of zeros that it does not store."""
     import xarray as xr
 
-    from jaxcpd.io.packing import unpacked
+    from jaxcpd.io.packing import netcdf_fill, unpacked
 
     attrs = {k: v for k, v in array.attrs.items() if not (zarr and k == "_FillValue" and v == 0)}
     coords = xr.Dataset(coords=array.coords).copy()
@@ -97,7 +100,8 @@ def _decoded(array: Any, zarr: bool) -> Any:
         if zarr and labels.attrs.get("_FillValue") == 0:
             del labels.attrs["_FillValue"]
     coords = xr.decode_cf(coords, decode_times=False, decode_timedelta=False)
-    return unpacked(array, attrs, netcdf=not zarr).assign_coords(coords.coords)
+    fill = array.encoding.get("fill_value") if zarr else netcdf_fill(array)
+    return unpacked(array, attrs, fill).assign_coords(coords.coords)
 
 
 def renamed(array: Any, names: dict[str, str]) -> Any:

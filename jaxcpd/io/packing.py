@@ -1,5 +1,7 @@
 """Packed and missing values, by the CF conventions, whichever format holds their attributes."""
 
+import math
+import numbers
 from typing import Any
 
 import numpy as np
@@ -13,22 +15,33 @@ ATTRIBUTES = (
     *("valid_range", "valid_min", "valid_max"),
 )
 _UNWRITTEN = {
-    "f4": 9.969209968386869e36,
-    "f8": 9.969209968386869e36,
-    "i2": -32767,
-    "i4": -2147483647,
+    **dict.fromkeys(["f4", "f8"], 9.969209968386869e36),
+    **{"i2": -32767, "i4": -2147483647, "i8": -9223372036854775806},
+    **{"u2": 65535, "u4": 4294967295},
 }
 """What NetCDF puts where nothing was written, unless a variable has its own `_FillValue`."""
 
+_SCANNED = 10**7
+"""The most integers that are searched for a fill value, to see whether they can stay integers."""
 
-def unpacked(array: xr.DataArray, attributes: Any, netcdf: bool = False) -> xr.DataArray:
-    """Still on disk. xarray does the decoding, but knows nothing of ranges or the default fill."""
+
+def netcdf_fill(array: xr.DataArray) -> Any:
+    return None if "_FillValue" in array.attrs else _UNWRITTEN.get(array.dtype.str[1:])
+
+
+def unpacked(array: xr.DataArray, attributes: Any, fill: Any) -> xr.DataArray:
+    """Still on disk. xarray does the decoding, but knows nothing of ranges or of a store's `fill`.
+
+    That stands where nothing was written, but one of 0 or 1 is a value, as in `zarr.zeros`.
+    """
     attrs = {key: np.squeeze(attributes[key])[()] for key in ATTRIBUTES if key in attributes}
     limits = attrs.pop("valid_min", -np.inf), attrs.pop("valid_max", np.inf)
     low, high = attrs.pop("valid_range", limits)
-    kind, variable = array.dtype.str[1:], array.variable
-    unwritten = netcdf and "_FillValue" not in attrs and (kind[0] == "f" or "scale_factor" in attrs)
-    fill = np.array(_UNWRITTEN[kind], array.dtype) if unwritten and kind in _UNWRITTEN else None
+    variable, is_whole = array.variable, array.dtype.kind in "iu" and array.size <= _SCANNED
+    is_mark = isinstance(fill, numbers.Real) and fill not in (0, 1) and not math.isnan(fill)
+    fill = np.array(fill, array.dtype) if is_mark else None
+    if is_mark and is_whole and not (variable.values == fill).any():
+        fill = None
     ranged = bool(np.isfinite([low, high]).any())
     if not (attrs or ranged or fill is not None):
         return array

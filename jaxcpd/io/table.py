@@ -5,13 +5,22 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxcpd.io import keys, long
-from jaxcpd.io.cells import Column
-from jaxcpd.io.layout import Table, find_column
+from jaxcpd.io.cells import Column, Notation
+from jaxcpd.io.layout import Row, Table, find_column, find_table
 from jaxcpd.io.matrix import matrix
 from jaxcpd.io.request import Refusal, Request, some
+from jaxcpd.io.spectra import repeated_axis
 
 
-def interpret(table: Table, request: Request) -> Any:
+def read_rows(rows: list[Row], notation: Notation, request: Request, unit: str) -> Any:
+    """`unit` is what a row is called in messages."""
+    asked = request.variable, request.header, request.row_labels, request.views
+    if asked == (None,) * 4 and (scan := repeated_axis(rows, notation)) is not None:
+        return scan
+    return _interpret(find_table(rows, notation, request, unit), request)
+
+
+def _interpret(table: Table, request: Request) -> Any:
     columns, variable, modes = table.columns, request.variable, request.modes or ()
     could_be_matrix = variable is None and request.views is None and len(modes) in (0, 2)
     if request.row_labels is not None:
@@ -79,7 +88,7 @@ def _views(columns: Sequence[Column], name: str, request: Request) -> dict[str, 
         ]
         parts = [c.take(own, alone=c in apart) for c in rest if any(c.cells[own])]
         kept = tuple(mode for mode in modes if mode not in lacking)
-        array = interpret(
+        array = _interpret(
             Table(parts, True, []), dataclasses.replace(request, views=None, modes=kept)
         )
         names = {key.name: f"{key.name} ({view})" for key in apart if key.name in array.dims}

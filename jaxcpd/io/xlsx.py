@@ -13,9 +13,9 @@ from typing import IO, Any
 from xml.etree import ElementTree
 
 from jaxcpd.io.cells import Notation, tidy
-from jaxcpd.io.layout import Row, find_table
+from jaxcpd.io.layout import Row
 from jaxcpd.io.request import DAMAGED, Refusal, Request, some
-from jaxcpd.io.table import interpret
+from jaxcpd.io.table import read_rows
 
 _NUMBER = re.compile(r"[+-]?\d[\d.,]*(e[+-]?\d+)?")
 _LAST_ROW = 2**20
@@ -43,8 +43,8 @@ def read_xlsx(request: Request) -> Any:
     skipped: Lines = hidden if request.hidden is False else (set(), set())
     rows = _rows(_shown(cells, hidden, request.hidden), skipped, request.decimal or ".")
     texts = (cell for row in rows for cell in row.cells)
-    table = find_table(rows, Notation.of(texts, request.decimal, True), request, "Row")
-    return interpret(table, dataclasses.replace(request, variable=column))
+    notation = Notation.of(texts, request.decimal, expect_points=True)
+    return read_rows(rows, notation, dataclasses.replace(request, variable=column), "Row")
 
 
 def _sheet(book: Any, variable: str | None) -> tuple[Any, str | None]:

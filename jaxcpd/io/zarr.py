@@ -33,7 +33,7 @@ def read_zarr(request: Request) -> Any:
     name = choose(shapes, request.variable and request.variable.lstrip("/"))
     check_backed(name, shapes[name], request.path)
     array = Stored(arrays[name]).labelled(_dims(arrays[name])).rename(name)
-    return unpacked(array, dict(arrays[name].attrs))
+    return unpacked(array, dict(arrays[name].attrs), arrays[name].fill_value)
 
 
 def _is_array(folder: Path) -> bool:

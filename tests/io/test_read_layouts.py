@@ -1,5 +1,6 @@
 """Instruments' exports, clinical tables and packed arrays, written from random values."""
 
+import h5netcdf
 import h5py
 import jax.numpy as jnp
 import numpy as np
@@ -179,6 +180,28 @@ def test_what_netcdf_never_wrote_is_missing_and_zarrs_zeros_are_not(tmp_path):
     assert found.values.tolist() == [[1, 0], [0, 1]] and found["a"].values.tolist() == [0, 1]
 
 
+@pytest.mark.parametrize("dtype", ["f4", "i4"])
+@pytest.mark.parametrize("kind", ["nc", "h5", "zarr2", "zarr3", "array2", "array3"])
+def test_chunks_that_were_never_written_are_missing(tmp_path, kind, dtype):
+    path = tmp_path / ("x." + kind if len(kind) == 2 else "x.zarr")
+    layout = {"shape": (2, 2), "dtype": dtype, "chunks": (1, 2)}
+    if kind == "nc":
+        with h5netcdf.File(path, "w") as file:
+            file.dimensions = {"a": 2, "b": 2}
+            unwritten = {"f4": 9.969209968386869e36, "i4": -2147483647}[dtype]
+            file.create_variable("v", ("a", "b"), dtype)[:] = [[0, 1], [unwritten] * 2]
+    elif kind == "h5":
+        with h5py.File(path, "w") as file:
+            file.create_dataset("v", fillvalue=-999, **layout)[0] = [0, 1]
+    else:
+        names = {"dimension_names": ["a", "b"]}
+        names = names if kind[-1] == "3" else {"attributes": {"_ARRAY_DIMENSIONS": ["a", "b"]}}
+        where = {"name": "v"} if kind[0] == "z" else {}
+        layout |= {"fill_value": -999, "zarr_format": int(kind[-1])} | names | where
+        zarr.create_array(path, **layout)[0] = [0, 1]
+    assert_array_equal(cpd.read(path), [[0, 1], [np.nan, np.nan]])
+
+
 def test_hdf5_links_and_filters(tmp_path):
     with h5py.File(tmp_path / "raw.h5", "w") as file:
         file["frames"] = np.eye(3)
@@ -188,6 +211,9 @@ def test_hdf5_links_and_filters(tmp_path):
     assert_array_equal(cpd.read(tmp_path / "all.h5"), np.eye(3))
     with pytest.raises(ValueError, match="filter 32999"):
         cpd.read(tmp_path / "raw.h5", "odd")
+    (tmp_path / "raw.nc").write_bytes((tmp_path / "raw.h5").read_bytes())
+    with pytest.raises(ValueError, match="filter 32999"):
+        cpd.read(tmp_path / "raw.nc", "odd")
     with h5py.File(tmp_path / "lost.h5", "w") as file:
         file["frames"], file["mask"] = h5py.ExternalLink("gone.h5", "frames"), np.eye(2)
     with pytest.raises(ValueError, match=r"link to 'gone\.h5'"):
