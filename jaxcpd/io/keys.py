@@ -78,9 +78,9 @@ def infer(columns: Sequence[Column], variable: str | None) -> list[Column]:
     if len(keys) > 1 and all(key.is_text for key in keys):
         return keys
     labels = [c for c in others if value or c.is_text or is_whole(c.numbers) or _could_be_key(c)]
-    if labels and len(labels) == len(others) - (value is None):
+    if 1 < len(labels) == len(others) - (value is None):
         refuse_repeats(labels)
-    elif len(texts) == 1 and 2 * len(texts[0].distinct) >= len(texts[0].cells):
+    elif not value and len(texts) == 1 and 2 * len(texts[0].distinct) >= len(texts[0].cells):
         refuse_repeats(texts)
     raise unclear("It is not clear which columns are modes", columns)
 

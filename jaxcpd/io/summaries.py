@@ -15,7 +15,7 @@ _STATISTICS: list[Callable[..., Any]] = [
 
 def is_sum(values: np.ndarray) -> bool:
     """Two rows often add up to a third in made-up data, so that needs more digits."""
-    return _chance(values, np.nansum) < (1 / 20 if len(values) > 3 else 1e-3)
+    return _chance(values, np.nansum) < (0.1 if len(values) > 3 else 1e-3)
 
 
 def is_summary(values: np.ndarray) -> bool:

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from jaxcpd.io import keys, long
 from jaxcpd.io.cells import Column, Notation
 from jaxcpd.io.layout import Row, Table, find_column, find_table
@@ -73,10 +75,7 @@ def _views(columns: Sequence[Column], name: str, request: Request) -> dict[str, 
     views.labels()
     rest = [column for column in columns if column is not views]
     rows = {view: views.cells == view for view in views.distinct}
-    largest = max(rows.values(), key=sum)
-    modes = request.modes or [
-        key.name for key in keys.infer([c.take(largest) for c in rest], request.variable)
-    ]
+    modes = request.modes or _modes(rest, max(rows.values(), key=np.sum), request.variable)
     named = {column: mode for mode in modes if (column := find_column(mode, rest))}
     long.check_spelling(list(named))
     long.check_spelling([views, *named])
@@ -94,3 +93,12 @@ def _views(columns: Sequence[Column], name: str, request: Request) -> dict[str, 
         names = {key.name: f"{key.name} ({view})" for key in apart if key.name in array.dims}
         found[view] = array.rename(names).rename(view)
     return found
+
+
+def _modes(columns: Sequence[Column], view: np.ndarray, variable: str | None) -> list[str]:
+    """One view fills its tensor better than all do, unless it has a single feature."""
+    try:
+        found = keys.infer([column.take(view) for column in columns], variable)
+    except Refusal:
+        found = keys.infer(columns, variable)
+    return [key.name for key in found]

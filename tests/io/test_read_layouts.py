@@ -306,6 +306,12 @@ def test_a_first_column_of_whole_numbers_goes_by_them_and_not_by_its_name(tmp_pa
     assert_array_equal(cpd.read(path, modes=(name, "metal")), frame)
 
 
+def test_views_of_one_feature_each_share_samples_of_one_type(tmp_path):
+    (tmp_path / "t.csv").write_text("s,f,v,y\n1,g,rna,.5\n2,g,rna,3\n1,p,ms,5\nblank,p,ms,6\n")
+    views = cpd.read(tmp_path / "t.csv", views="v")
+    assert [float(view.sel(s="1")[0]) for view in views.values()] == [0.5, 5]
+
+
 def test_an_outcome_is_read_whatever_the_other_columns_hold(tmp_path):
     (tmp_path / "t.csv").write_text("pid;fee;lab;died\na;1,200;<5;0\nb;;3 mg;1\nc;900;x;1\n")
     assert_array_equal(cpd.read(tmp_path / "t.csv", "died", ("pid", "y")), [[0], [1], [1]])

@@ -316,6 +316,7 @@ RATES = "temp,pH,rate\n20,6.5,0.11\n20,7,0.52\n20,7.5,0.33\n30,6.5,0.24\n30,7,0.
     [
         ("p,q\n1.5,2.5\n,\n2.5,3.1\n0.5,0.2\n", "Line 3 is empty"),
         (LONG + "d3,ill,10,7\nTotal,ill,45,25\n", "Line 8 is called 'Total'"),
+        ("s,t,n\na,1,5\na,2,7\nb,1,1\nb,2,3\nInsgesamt,3,16\n", "Line 6 is called 'Insgesamt'"),
         (RATES + "30,7.5,0.67\n", "Line 8 repeats line 7"),
         (MATRIX + "Mean,2.75,2,4.6\nSD,1,0,2\n", "Line 4 is called 'Mean'"),
         ("sample,a,b,Total\ns1,1.25,2,3.25\ns2,4.5,2.1,6.6\n", "last column is called 'Total'"),
