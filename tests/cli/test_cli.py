@@ -254,6 +254,7 @@ def test_an_ambiguous_table_names_the_flag_that_settles_it(asked, run):
         ("fit study.nc --rank 3 --absent missing", 2, "--absent is for sparse data"),
         ("fit study.nc --rank 3 --decimal comma", 2, "--decimal is for tables"),
         ("fit study.nc --rank 3 --views study=kind", 2, "'study' holds none"),
+        ("fit m.mat --rank 1 --hidden no", 2, "--hidden is for workbooks"),
         ("fit m.mat --rank 1 --selection no", 2, "--selection is for PLS_Toolbox"),
         ("fit m.npy --rank 1 --tie-weights", 2, "two or more"),
         ("fit study.nc --rank 3 --compression none --no-refine", 2, "needs cores"),
