@@ -67,6 +67,7 @@ def check_spelling(keys: Sequence[Column]) -> None:
         first: dict[str, int] = {}
         for code, label in enumerate(key.distinct):
             plain = "".join(unicodedata.normalize("NFKC", label).casefold().split())
+            plain = "".join(filter(str.isprintable, plain))
             if (other := first.setdefault(plain.removesuffix("."), code)) == code:
                 continue
             rest = [own for own in keys if own is not key]

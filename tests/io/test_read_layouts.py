@@ -117,7 +117,7 @@ def test_spelling_splits_no_sample_and_two_marks_have_one_reading(tmp_path):
     path.write_text("who;t;y\nP 1;1;1.250,5\np1;2;0,5\nq;1;2,5\nq;2;3,5\n")
     with pytest.raises(ValueError, match=r"Line 3 has 'p1'.*'P 1'"):
         cpd.read(path)
-    for other in ("p1.", "\uff50\uff11"):
+    for other in ("p1.", "p\u200b1", "\uff50\uff11"):
         path.write_text(f"who,t,y\np1,1,1.5\n{other},2,0.5\nq,1,2.5\nq,2,3.5\n", encoding="utf-8")
         with pytest.raises(ValueError, match="Spell them alike"):
             cpd.read(path)
