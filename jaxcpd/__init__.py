@@ -2,12 +2,10 @@
 
 from jaxcpd.analysis.diagnostics import core_consistency
 from jaxcpd.analysis.uncertainty import cramer_rao
-from jaxcpd.api.count import count_shared
 from jaxcpd.api.fit import FitWarning, fit
 from jaxcpd.api.pure import als_step, solve
 from jaxcpd.api.recover import recover
 from jaxcpd.api.result import Result, load
-from jaxcpd.api.select import select_rank
 from jaxcpd.compression.joint import Joint
 from jaxcpd.constraints.base import Constraint
 from jaxcpd.constraints.fixed import Fixed
@@ -47,6 +45,10 @@ from jaxcpd.solvers.driver import Status
 from jaxcpd.solvers.gauss_newton import GaussNewton
 from jaxcpd.solvers.lbfgs import LBFGS
 from jaxcpd.solvers.optax import Optax
+from jaxcpd.studies.bootstrap import bootstrap
+from jaxcpd.studies.count import count_shared
+from jaxcpd.studies.halves import split_half
+from jaxcpd.studies.rank import select_rank
 
 __all__ = [
     "ALS",
@@ -87,6 +89,7 @@ __all__ = [
     "Subspace",
     "Unimodal",
     "als_step",
+    "bootstrap",
     "center",
     "check_coupling",
     "core_consistency",
@@ -104,4 +107,5 @@ __all__ = [
     "select_rank",
     "sketch",
     "solve",
+    "split_half",
 ]

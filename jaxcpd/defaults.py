@@ -430,11 +430,36 @@ MOST_RANKS = 1000
 """A longer list of ranks is a slip, and may be too long even to hold."""
 HELD_OUT = 0.1
 """The share of entries that a rank study hides: enough to judge by, and little to lose."""
+SEEN = 2
+"""A data set sees a component that explains so many times what free loadings take from noise."""
 CONSISTENT, AGREED = 95, 0.95
 """The core consistency and the agreement of starts below which components are not reliable."""
 LARGE_STUDY = 2**22
 """Entries beyond which complete data is judged without hiding any, and without another pass."""
 STUDY_TOL, STUDY_STEPS = 1e-7, 300
 """Fits that only compare ranks need not be fine, and those of too high a rank would crawl."""
+SPLITS, RANK_SPLITS = 5, 3
+"""Splits into halves, and the most at each rank of a study. Their median ignores an unlucky one."""
+HALF_STARTS = 4
+"""The starts for a half in a rank study, where another split makes up for a local optimum."""
+BETTER_HALF = 1e-5
+"""A half takes the whole fit's optimum only for this gain, far above what its tolerance leaves."""
+REPLICATES = 0.85
+"""The match of halves from which a component replicates: a cosine of 0.92 in each of two modes."""
+SAMPLES_FOR_A_COMPONENT = 2
+"""A half with fewer may lack a component by chance, so its failure to replicate proves little."""
+MATCHES = 0.7
+"""Below this match, a draw's component has under half of its energy in common with the fit's."""
+FEW_ASTRAY = 0.05
+"""The share of such draws that is left out, since a 95% interval need not hold them."""
+FEWEST_TO_SPLIT, FEWEST_TO_DRAW = 4, 3
+"""With fewer samples, a half is only a matrix, or a variance has one degree of freedom."""
+LEFT_OUT = 1e-4
+"""The frequency of a sample that was not drawn: enough to get scores, and no say in the rest."""
+DRAW_SETTLED, DRAW_STEPS = 1e-4, (400, 50)
+"""A draw ends once a step gains this share of the noise's variance, so moves by a hundredth of a
+standard error; or after so many steps of the first solver, and of any second."""
+DRAW_COLUMNS = 128
+"""The columns of a batch of draws from which a product with the data runs at BLAS's full speed."""
 REPAIRS, FAILED_REPAIRS = 20, 4
 """The most attempts to mend the fit of a sketch, and how many in a row may gain nothing."""

@@ -12,6 +12,10 @@ from jaxcpd.analysis.prediction import Cohort, cohort, like_input, sample_mode
 from jaxcpd.analysis.scores import with_rows
 from jaxcpd.data.checks import known
 from jaxcpd.data.dataset import Data, all_modes
+from jaxcpd.forms.base import noise_edge
+from jaxcpd.linalg.arrays import squared
+from jaxcpd.linalg.cp import CP, normalise
+from jaxcpd.results.losses import curvature
 from jaxcpd.results.record import Record
 
 
@@ -19,13 +23,48 @@ def core_consistency(result: Record, data: Any) -> dict[str, float]:
     """By data set, how trilinear the model is, in percent.
 
     It is 100 if interactions between components would explain nothing more, and falls, even below
-    0, once the rank is too high. It says nothing about a matrix.
+    0, once the rank is too high. It says nothing about a matrix. The weights are spread evenly over
+    the factors. A data set is not judged on components that it does not see and another one does.
     """
-    found = {}
+    found, seen = {}, seen_parts(result)
     for name, own in as_fitted(result, data).items():
         values, under = of_model.entrywise(name, own, sigma := result.sigma[name])
         limit = outlier_limit(own) * sigma
-        found[name] = of_model.core_consistency(values, result[name], limit, under.loss)
+        found[name] = of_model.core_consistency(values, seen[name], limit, under.loss)
+    return found
+
+
+def seen_parts(result: Record) -> dict[str, CP]:
+    """Each model without the components that only fit noise there, and that another one sees."""
+    sizes, columns = {}, result.columns[sample_mode(result, None)]
+    for name, (weights, factors) in result.models.items():
+        squares = squared(normalise(CP(weights, list(map(np.nan_to_num, factors)))).weights)
+        noise = (result.noise[name] or result.sigma[name]) ** 2 / curvature(result, name)
+        free = [len(f) for m, f in zip(result.modes[name], factors) if len(result.columns[m]) == 1]
+        edge = noise_edge(free or [1]) * noise + defaults.EXACT_FIT**0.5 * squares.max()
+        sizes[name] = squares > defaults.SEEN * edge
+    clear = {k for name, own in columns.items() for k in np.array(own)[sizes[name]]}
+    kept = {n: sizes[n] | ~np.isin(columns.get(n, -1), list(clear)) for n in result.models}
+    return {
+        name: CP(weights[own], [factor[:, own] for factor in factors])
+        for name, (weights, factors) in result.models.items()
+        for own in [kept[name] | ~kept[name].any()]
+    }
+
+
+def contributions(result: Record, data: Any) -> dict[str, np.ndarray]:
+    """The Shapley values of the explained share, which under squared error are in closed form."""
+    found = {}
+    for name, own in as_fitted(result, data).items():
+        values, under = of_model.entrywise(name, own, result.sigma[name])
+        weights, factors = result[name]
+        with_data, with_model = of_model.shares(values, result[name])
+        if under.loss is not None and under.loss.deviance:
+            found[name] = result.explained[name] * with_model / (with_model.sum() or 1)
+        else:
+            nothing = CP(0 * weights, list(map(np.nan_to_num, factors)))
+            norm = of_model.profile(values, nothing, 0).squares.sum()
+            found[name] = (2 * with_data - with_model) / norm
     return found
 
 

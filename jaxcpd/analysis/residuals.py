@@ -16,9 +16,9 @@ from jaxcpd.data.losses import Loss
 from jaxcpd.data.stored import Index, Values
 from jaxcpd.data.working import working
 from jaxcpd.forms.entrywise import Entrywise
-from jaxcpd.linalg.arrays import Array, namespace, squared
-from jaxcpd.linalg.cp import CP, absorb, expand
-from jaxcpd.linalg.products import gram, project
+from jaxcpd.linalg.arrays import Array, namespace, only, squared
+from jaxcpd.linalg.cp import CP, absorb, expand, normalise
+from jaxcpd.linalg.products import gram, mttkrp, project
 
 
 class Profile(NamedTuple):
@@ -94,11 +94,13 @@ def core_consistency(
 ) -> float:
     """100 x (1 - |core - identity|^2 / rank), for the least-squares Tucker core of the factors.
 
-    The weights are spread evenly over the factors, and missing entries take the model's values.
+    That is the diagnostic of Bro and Kiers (2003). As in their N-way Toolbox, the weights are
+    spread evenly over the factors. Missing entries take the model's values.
     Residuals count up to a size of `limit`. The values are the working ones of any `loss`.
     """
-    sizes = np.abs(model.weights) ** (1 / len(model.factors))
-    inverses = [np.linalg.pinv(np.nan_to_num(f) * sizes).conj().T for f in model.factors]
+    weights, units = normalise(CP(model.weights, list(map(np.nan_to_num, model.factors))))
+    sizes = np.abs(weights) ** (1 / len(units))
+    inverses = [np.linalg.pinv(factor * sizes).conj().T for factor in units]
 
     def kernel(block: Array, index: Index) -> list[Array]:
         xp = namespace(block)
@@ -118,6 +120,27 @@ def core_consistency(
     else:
         excess = reduce_blocks(values, kernel, [()])[0]
     return float(100 * (1 - squared(excess).sum() / len(sizes)))
+
+
+def shares(values: Values, model: CP) -> tuple[np.ndarray, np.ndarray]:
+    """Each component's inner products with the data and with the model, where there is data."""
+    factors = absorb(CP(model.weights, list(map(np.nan_to_num, model.factors))))
+    if isinstance(values, Entries):
+        seen = ~np.isnan(values.values)
+        parts = np.prod([f[rows] for f, rows in zip(factors, values.indices)], axis=0).conj()
+        overlaps = parts.T @ (parts.conj() * (seen if values.missing else ~seen)[:, None])
+        overlaps = overlaps if values.missing else gram(factors).conj() - overlaps
+        return (np.nan_to_num(values.values) @ parts).real, overlaps.sum(axis=1).real
+
+    def kernel(block: Array, index: Index) -> list[Array]:
+        xp = namespace(block)
+        own, seen = [xp.asarray(f[rows]) for f, rows in zip(factors, index)], ~xp.isnan(block)
+        adjoints = [factor.conj() for factor in own]
+        pulls = (mttkrp(only(tensor, seen), adjoints, 0) for tensor in (block, expand(own)))
+        return [(adjoints[0] * pull).sum(axis=0).real for pull in pulls]
+
+    with_data, with_model = reduce_blocks(values, kernel, [(), ()])
+    return with_data, with_model
 
 
 def leverage(factor: np.ndarray) -> np.ndarray:

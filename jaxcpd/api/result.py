@@ -85,6 +85,15 @@ class Result(Record):
         """
         return diagnostics.residuals(self, data, mode, prepared)
 
+    def contributions(self, data: Any) -> dict[str, np.ndarray]:
+        """By data set, the share of it that each of its components explains.
+
+        They add up to `explained`. What two components have in common is split evenly, so one that
+        cancels another can have a negative share. For counts, classes and a loss of your own,
+        `explained` is shared out by each component's part of the model.
+        """
+        return diagnostics.contributions(self, data)
+
     def leverage(self, name: str, mode: str) -> np.ndarray:
         """How much say each index of a mode has, from 0 to 1. The values add up to the rank."""
         return leverage(self.factor(name, mode))

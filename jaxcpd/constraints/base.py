@@ -69,6 +69,10 @@ class Constraint(Node):
         """The constraint for a factor whose rows have these labels. It comes before `bind`."""
         return self
 
+    def of_rows(self, rows: np.ndarray) -> "Constraint":
+        """The constraint for some of the factor's rows, in rising order. It comes before `bind`."""
+        return self
+
     def bind(self, shape: tuple[int, int], dtype: np.dtype, what: str) -> "Constraint":
         """Check that the constraint suits the factor that `what` describes; return it, ready."""
         if self.signed and dtype.kind == "c":

@@ -12,6 +12,11 @@ class Edges(NamedTuple):
     weights: np.ndarray
     length: int | None
 
+    def among(self, nodes: np.ndarray) -> "Edges":
+        """Those between some nodes, which are given in rising order and numbered anew."""
+        kept = np.isin(self.pairs, nodes).all(axis=1)
+        return Edges(np.searchsorted(nodes, self.pairs[kept]), self.weights[kept], len(nodes))
+
 
 def edges_of(graph: Any) -> Edges:
     if hasattr(graph, "nnz"):

@@ -46,6 +46,9 @@ class Fixed(Constraint):
     def ordered(self) -> bool:
         return True
 
+    def of_rows(self, rows: np.ndarray) -> Constraint:
+        return Fixed(self.matrix[rows])
+
     def bind(self, shape: tuple[int, int], dtype: np.dtype, what: str) -> Constraint:
         if self.matrix.shape != shape:
             raise ValueError(f"Fixed has shape {self.matrix.shape}, but {what} has shape {shape}.")

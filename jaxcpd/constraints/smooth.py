@@ -43,6 +43,9 @@ class Smooth(Constraint):
         matrix = None if self.graph is not None else along_axis(labels, self.order)
         return self if matrix is None else changed(self, differences=as_map(matrix, "Smooth"))
 
+    def of_rows(self, rows: np.ndarray) -> Constraint:
+        return self if self.graph is None else changed(self, graph=self.graph.among(rows))
+
     def bind(self, shape: tuple[int, int], dtype: np.dtype, what: str) -> Constraint:
         if self.graph is None:
             return self

@@ -129,6 +129,10 @@ class Coupling(Node):
         """Whether a new index has one row of scores for all data sets, as `transform` assumes."""
         return self.rowwise and self.binds
 
+    def slack(self, layout: Layout, name: str) -> Scalar:
+        """If it `shares_rows`, the variance of a unit-norm column's entry about the latent's."""
+        return 0.0
+
     def overrides(self, method: str) -> bool:
         """Whether a method is defined no further up the class tree than `penalty` is."""
         owner = next(c for c in type(self).__mro__ if {method, "penalty"} & set(vars(c)))

@@ -11,7 +11,7 @@ from jaxcpd.couplings.block import Factors, Params
 from jaxcpd.couplings.exact import Exact
 from jaxcpd.couplings.layout import Layout
 from jaxcpd.data.checks import known, listed, positive
-from jaxcpd.linalg.arrays import Array, Tree, column_norms, is_traced, phase, unit
+from jaxcpd.linalg.arrays import Array, Scalar, Tree, column_norms, is_traced, phase, unit
 from jaxcpd.linalg.node import changed, static
 from jaxcpd.linalg.products import times_gram
 from jaxcpd.linalg.solves import invert
@@ -100,6 +100,9 @@ class Noisy(Coupling):
     @property
     def shares_rows(self) -> bool:
         return self.centre.shares_rows
+
+    def slack(self, layout: Layout, name: str) -> Scalar:
+        return self.sigma[name] ** 2 / layout.member(name).length
 
     def basis(self, layout: Layout) -> Basis:
         return "union" if (kind := self.centre.basis(layout)) == "common" else kind

@@ -2,10 +2,14 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
+from typing import TypeVar
 
 from tqdm import tqdm
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 _bar: ContextVar[tqdm | None] = ContextVar("bar", default=None)
 
@@ -37,6 +41,16 @@ def hidden() -> Iterator[None]:
         yield
     finally:
         _bar.reset(token)
+
+
+def each(activity: str, work: Callable[[T], U], items: Sequence[T]) -> list[U]:
+    """`map`, with a report for each item in place of those that the work makes."""
+    done: list[U] = []
+    for item in items:
+        report(activity, len(done) / len(items))
+        with hidden():
+            done.append(work(item))
+    return done
 
 
 def report(activity: str, share: float) -> None:

@@ -74,6 +74,11 @@ def canonical(objective: Objective, params: Tree, listed: bool, total: Total) ->
     return _signed(objective, ordered if allowed(ordered) else plain, allowed)
 
 
+def unsorted(objective: Objective, params: Tree) -> Models:
+    """Models with the canonical scales, in the order and signs that they have."""
+    return on_host(objective.models(_rescaled(objective, params)))
+
+
 def arranged(
     objective: Objective, solution: Solution, listed: bool
 ) -> tuple[Solution, dict[str, np.ndarray]]:

@@ -188,6 +188,10 @@ class Objective(Node):
         )
 
     @property
+    def numpy_slowdown(self) -> int:
+        return max(term.form.numpy_slowdown for term in self.terms)
+
+    @property
     def size(self) -> int:
         """The entries of all factors."""
         return sum(sum(term.form.shape) * self.rank(term) for term in self.terms)

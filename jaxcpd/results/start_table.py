@@ -37,6 +37,8 @@ class StartTable:
     cores: Mapping[str, CP]
     """Every start's model in the coordinates of `bases`, stacked along a first axis."""
     bases: Mapping[str, Sequence[np.ndarray | None]]
+    identified: bool = True
+    """False if the Kruskal ranks of the returned factors let its components mix."""
 
     @classmethod
     def of(cls, objective: Objective, starts: Sequence[Start]) -> "StartTable":
@@ -73,6 +75,11 @@ class StartTable:
     def match(self) -> np.ndarray:
         """Each start's match score against the best start, averaged over data sets."""
         return self._matches(int(np.argmin(self.loss)), slice(None))
+
+    @property
+    def agreement(self) -> float:
+        """The mean `match` of the better half of the starts."""
+        return float(self.match[np.argsort(self.loss)[: (len(self) + 1) // 2]].mean())
 
     @property
     def at_best(self) -> np.ndarray:

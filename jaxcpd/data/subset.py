@@ -1,0 +1,60 @@
+"""Some indices of a mode, as data sets of their own."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcpd.data.dataset import Data
+from jaxcpd.data.entries import Entries
+from jaxcpd.data.stored import Values, in_memory, mapping_of
+from jaxcpd.linalg.arrays import Array
+from jaxcpd.linalg.node import changed
+
+
+def subset(sets: Mapping[str, Data], mode: str, rows: np.ndarray) -> dict[str, Data]:
+    """The `rows` must be rising. A data set without the mode stays whole."""
+    return {
+        name: _subset(own, own.modes.index(mode), rows) if mode in own.modes else own
+        for name, own in sets.items()
+    }
+
+
+def _subset(data: Data, axis: int, rows: np.ndarray) -> Data:
+    def along(array: Any) -> Any:
+        return array.take(rows, axis) if np.ndim(array) and array.shape[axis] > 1 else array
+
+    return changed(
+        data,
+        values=_taken(data.values, axis, rows),
+        sigma=along(data.sigma),
+        loss=data.loss and data.loss.with_offset(along),
+        steps=tuple((kind, k, along(amounts)) for kind, k, amounts in data.steps),
+        labels={k: own[rows] if k == axis else own for k, own in data.labels.items()},
+    )
+
+
+def _taken(values: Values, axis: int, rows: np.ndarray) -> Values:
+    if isinstance(values, np.ndarray | jax.Array) and mapping_of(values) is None:
+        return values.take(rows, axis)
+    stored = Taken(values, axis, rows)
+    if not isinstance(values, Entries):
+        return stored
+    kept = np.isin(values.indices[axis], rows)
+    indices = values.indices[:, kept]
+    indices[axis] = np.searchsorted(rows, indices[axis])
+    return Entries(indices, values.values[kept], stored.shape, values.missing)
+
+
+class Taken:
+    """Some indices of a stored array, which is still read a slice at a time."""
+
+    def __init__(self, values: Values, axis: int, rows: np.ndarray) -> None:
+        self.values, self.axis, self.rows, self.dtype = values, axis, rows, values.dtype
+        self.shape = tuple(len(rows) if k == axis else n for k, n in enumerate(values.shape))
+
+    def __getitem__(self, index: tuple[slice, ...]) -> Array:
+        rows = self.rows[index[self.axis]]
+        span = *index[: self.axis], slice(rows[0], rows[-1] + 1), *index[self.axis + 1 :]
+        return in_memory(self.values[span]).take(rows - rows[0], self.axis)

@@ -1,0 +1,1 @@
+"""Studies that check a model by fitting it again and again."""

@@ -1,0 +1,91 @@
+"""Refits of a model to many draws of its samples, in batches."""
+
+import numpy as np
+
+from jaxcpd import defaults
+from jaxcpd.forms.resampled import for_draws
+from jaxcpd.forms.sides import Sides
+from jaxcpd.linalg.arrays import Scalar, Tree, on_host
+from jaxcpd.linalg.cp import absorb
+from jaxcpd.linalg.node import changed, static
+from jaxcpd.multistart.batches import Start
+from jaxcpd.multistart.executor import Executor
+from jaxcpd.multistart.placement import OnNumPy, Placement, even_width
+from jaxcpd.multistart.plan import Plan, choose, multistart
+from jaxcpd.multistart.starts import Given
+from jaxcpd.objective.objective import Objective
+from jaxcpd.solvers.als import ALS
+from jaxcpd.solvers.base import Solver
+from jaxcpd.solvers.sweep import sweep
+
+
+def is_exchangeable(objective: Objective, mode: str) -> bool:
+    """Whether only a sample's own data bears on its scores, so that it can be left out.
+
+    Otherwise a row without data is free to meet a penalty on behalf of the others.
+    """
+    own, ridged = objective.mode(mode), any(term.ridge is not None for term in objective.terms)
+    plain = own.closed_form and own.coupling.rowwise
+    return plain and not (objective.shrunk or objective.penalties or ridged)
+
+
+def refits(
+    whole: Objective,
+    params: Tree,
+    mode: str,
+    frequencies: np.ndarray,
+    solver: Solver | None,
+    compress: bool,
+    dispersion: float,
+) -> list[Start]:
+    """Each draw's optimum, from the parameters of a fit. Every sample gets scores in every draw."""
+    local, terms = on_host(whole.local(params)), []
+    for term in whole.terms:
+        factors, axes = absorb(local[term.name]), term.axes(mode) or [-1]
+        form = (compress and Sides.about(term.form, factors, axes[0])) or term.form.loaded()
+        if mode in term.modes:
+            form = for_draws(term.name, form.at_noise(term.sigma), axes[0], factors)
+        terms.append(changed(term, form=form))
+    objective = changed(whole, terms=tuple(terms))
+    solvers = tuple(own.for_refinement() for own in choose(objective, solver))
+    if solver is None:
+        solvers = tuple(changed(s, max_steps=n) for s, n in zip(solvers, defaults.DRAW_STEPS))
+    plan = Plan(solvers, _ForDraws(), negligible=defaults.DRAW_SETTLED * dispersion)
+    points = Given([params] * len(frequencies), np.maximum(frequencies, defaults.LEFT_OUT))
+    ends = multistart(objective, points, plan, "fitting draws").starts
+    if is_exchangeable(whole, mode):
+        return ends
+    # Against a penalty, a sample's frequency has also swayed its own scores.
+    points, plan = Given([end.params for end in ends]), plan._replace(solvers=(_Scoring(mode),))
+    scored = multistart(objective, points, plan, "scoring draws").starts
+    return [end._replace(params=own.params) for end, own in zip(ends, scored)]
+
+
+class _Scoring(ALS):
+    """Sweeps over one mode, with the others held."""
+
+    mode: str = static()
+
+    def __init__(self, mode: str) -> None:
+        super().__init__(max_steps=defaults.DRAW_STEPS[1], accelerate=False)
+        self.mode = mode
+
+    def shortfall(self, objective: Objective, params: Tree) -> Scalar:
+        return 0.0
+
+    def _sweep(self, objective: Objective, params: Tree) -> Tree:
+        return sweep(objective, params, "exact", params["modes"].keys() - {self.mode})
+
+
+class _ForDraws(Executor):
+    """A batch of draws is one product with the data, in which compiled code gains nothing."""
+
+    def on_numpy(self, objective: Objective, solver: Solver, starts: int) -> bool:
+        return super().on_numpy(objective, solver, starts if objective.numpy_slowdown > 1 else 0)
+
+    def place(self, objective: Objective, solver: Solver, starts: int) -> Placement:
+        placement = super().place(objective, solver, starts)
+        if isinstance(placement, OnNumPy) and objective.numpy_slowdown == 1:
+            rank = max(map(objective.rank, objective.terms))
+            placement.width = even_width(starts, max(placement.width, defaults.DRAW_COLUMNS / rank))
+        return placement
