@@ -47,8 +47,10 @@ from jaxcpd.solvers.lbfgs import LBFGS
 from jaxcpd.solvers.optax import Optax
 from jaxcpd.studies.bootstrap import bootstrap
 from jaxcpd.studies.count import count_shared
+from jaxcpd.studies.folds import cross_validate
 from jaxcpd.studies.halves import split_half
 from jaxcpd.studies.rank import select_rank
+from jaxcpd.studies.shared import find_shared
 
 __all__ = [
     "ALS",
@@ -95,7 +97,9 @@ __all__ = [
     "core_consistency",
     "count_shared",
     "cramer_rao",
+    "cross_validate",
     "equal_blocks",
+    "find_shared",
     "fit",
     "identifiability",
     "load",

@@ -106,8 +106,11 @@ TRACED_HOSVD_PASSES = 3
 CLEAR_OF_NOISE = 1.3
 """A direction with this many times the most energy that noise would give it is more than noise."""
 COMMON_DIRECTION = 0.005, 0.3
-"""Squared sines: directions within 4 degrees are one however small the noise, and those beyond 33
-degrees are not however large it is."""
+"""Squared sines: directions within 4 degrees are one however small the noise, and those beyond 32
+degrees must also beat chance."""
+CHANCE_COSINE, LEAST_COSINE = 2, 0.5
+"""They must then correlate by so many deviations more than unrelated subspaces do, and have at
+least a quarter of their variance in common."""
 DENSE_SPECTRUM, DENSE_MAPS = 1024, 2**26
 """The matrices of `Linear` are diagonalised up to this rank, which takes a second, and up to this
 many entries, in 0.5 GB. Conjugate gradients make up for it beyond."""
@@ -406,6 +409,14 @@ DAMPING_SWEEPS = 30
 LEARNING_PASSES = 3
 """How often priors are learned on the cores, with refinement after each time."""
 
+# Uniqueness
+
+DEPENDENT, DEPENDENT_MARGIN = (1e-8, 1e-3), 3
+"""Unit columns are dependent within so many times their squared error, held to this range. Below it
+is a solver's tolerance, and above it, at 2.6 degrees for a pair, they are merely collinear."""
+MOST_SUBSETS = 5000
+"""The sets of columns of one size that are checked for a Kruskal rank, in some 10 ms."""
+
 # Fusion
 
 MISFIT_LEAK, LEAST_PRIOR = 20, 3
@@ -432,6 +443,10 @@ HELD_OUT = 0.1
 """The share of entries that a rank study hides: enough to judge by, and little to lose."""
 SEEN = 2
 """A data set sees a component that explains so many times what free loadings take from noise."""
+CHANCE_TRIALS, CHANCE_SWEEPS = 5, 8
+"""Random scores tried for that, and the sweeps that bring their loadings within a tenth of it."""
+LISTED = 12
+"""Up to so many columns of a target get a row and a panel each, which still fits a screen."""
 CONSISTENT, AGREED = 95, 0.95
 """The core consistency and the agreement of starts below which components are not reliable."""
 LARGE_STUDY = 2**22

@@ -12,9 +12,11 @@ from jaxcpd.analysis.prediction import Cohort, cohort, like_input, sample_mode
 from jaxcpd.analysis.scores import with_rows
 from jaxcpd.data.checks import known
 from jaxcpd.data.dataset import Data, all_modes
-from jaxcpd.forms.base import noise_edge
-from jaxcpd.linalg.arrays import squared
-from jaxcpd.linalg.cp import CP, normalise
+from jaxcpd.forms.base import clear_rank, like_unfolding, noise_edge
+from jaxcpd.forms.dense import Dense
+from jaxcpd.linalg.cp import CP, absorb, expand
+from jaxcpd.linalg.subspaces import lift
+from jaxcpd.multistart.uncoupled import fit_alone
 from jaxcpd.results.losses import curvature
 from jaxcpd.results.record import Record
 
@@ -24,7 +26,7 @@ def core_consistency(result: Record, data: Any) -> dict[str, float]:
 
     It is 100 if interactions between components would explain nothing more, and falls, even below
     0, once the rank is too high. It says nothing about a matrix. The weights are spread evenly over
-    the factors. A data set is not judged on components that it does not see and another one does.
+    the factors. A data set that sees only some of the components is judged on those.
     """
     found, seen = {}, seen_parts(result)
     for name, own in as_fitted(result, data).items():
@@ -35,21 +37,38 @@ def core_consistency(result: Record, data: Any) -> dict[str, float]:
 
 
 def seen_parts(result: Record) -> dict[str, CP]:
-    """Each model without the components that only fit noise there, and that another one sees."""
-    sizes, columns = {}, result.columns[sample_mode(result, None)]
-    for name, (weights, factors) in result.models.items():
-        squares = squared(normalise(CP(weights, list(map(np.nan_to_num, factors)))).weights)
-        noise = (result.noise[name] or result.sigma[name]) ** 2 / curvature(result, name)
-        free = [len(f) for m, f in zip(result.modes[name], factors) if len(result.columns[m]) == 1]
-        edge = noise_edge(free or [1]) * noise + defaults.EXACT_FIT**0.5 * squares.max()
-        sizes[name] = squares > defaults.SEEN * edge
-    clear = {k for name, own in columns.items() for k in np.array(own)[sizes[name]]}
-    kept = {n: sizes[n] | ~np.isin(columns.get(n, -1), list(clear)) for n in result.models}
-    return {
-        name: CP(weights[own], [factor[:, own] for factor in factors])
-        for name, (weights, factors) in result.models.items()
-        for own in [kept[name] | ~kept[name].any()]
-    }
+    """Each model at the rank that its data set sees, if together they see all the components.
+
+    That rank is its clearest unfolding's, since spare components can also be copies that cancel.
+    """
+    mode, models = sample_mode(result, None), dict(result.models)
+    whitened = {}
+    for name in result.columns[mode]:
+        (weights, factors), noise = result[name], result.noise[name] or result.sigma[name]
+        gain = curvature(result, name) ** 0.5 / noise
+        whitened[name] = absorb(CP(gain * weights, list(map(np.nan_to_num, factors))))
+    axes = {name: result.modes[name].index(mode) for name in whitened}
+    lengths = {len(own[axes[name]]) for name, own in whitened.items()}
+    if len(whitened) < 2 or len(lengths) > 1:
+        return models
+    edges = {name: defaults.SEEN * noise_edge(models[name].shape) for name in whitened}
+    joint = np.hstack(
+        [like_unfolding(own, axes[n]) / edges[n] ** 0.5 for n, own in whitened.items()]
+    )
+    if (np.linalg.svdvals(joint) > 1).sum() < max(models[name].rank for name in whitened):
+        return models
+    for name, own in whitened.items():
+        if 0 < (rank := clear_rank(own, edges[name])) < models[name].rank:
+            models[name] = _at_rank(models[name], rank)
+    return models
+
+
+def _at_rank(model: CP, rank: int) -> CP:
+    """The nearest model of a lower rank."""
+    bases, factors = zip(*map(np.linalg.qr, map(np.nan_to_num, absorb(model))))
+    size = np.linalg.norm(core := expand(factors))
+    nearest = fit_alone(Dense(size, core), rank, careful=True)
+    return CP(np.full(rank, size), list(map(lift, bases, nearest)))
 
 
 def contributions(result: Record, data: Any) -> dict[str, np.ndarray]:

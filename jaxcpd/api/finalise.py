@@ -1,5 +1,6 @@
 """From the winning start to a `Result`."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from jaxcpd.results.losses import described
 from jaxcpd.results.record import restricted
 from jaxcpd.results.slopes import slopes
 from jaxcpd.results.start_table import StartTable
+from jaxcpd.results.uniqueness import on_uniqueness
 from jaxcpd.shrinkage.kept import kept
 from jaxcpd.solvers.driver import Code
 from jaxcpd.weighting.say import Say
@@ -52,7 +54,6 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
     cancelling = [term.name for term in objective.terms if sizes[term.name] > defaults.DEGENERATE]
     converged, table = code == Code.CONVERGED, StartTable.of(starts.objective, starts.starts)
     held = {name: model for name, model in solution.models.items() if executor.holds(name)}
-    obstacle = notes.obstacle(objective, params, converged, bool(cancelling), table.unique)
     fused = fusions(objective, params, errors, unseen)
     whole = problem.fullest()
     tested = problem.dispersion is not None and problem.forms and executor.holds_all
@@ -62,6 +63,10 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
         t.name: t.form.at_noise(t.sigma).explained(absorb(lifted[t.name]), errors[t.name])
         for t in whole.terms
     }
+    noise = say.noise_levels(whole, lifted, errors, problem.uneven)
+    mixed = [] if cancelling else on_uniqueness(objective, held, noise)
+    table = dataclasses.replace(table, identified=not mixed)
+    obstacle = notes.obstacle(objective, params, converged, bool(cancelling), table.unique)
     history = History.of(best.leader.history)
     settled = converged or bool(cancelling) or len(history) >= defaults.ALS_STEPS
     verdicts = [on_memorised, on_signs, *[on_drowned] * settled]
@@ -72,7 +77,7 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
         tied_weights=solution.tied,
         fused={name: fusion.model for name, fusion in fused.items()},
         priors=kept(objective, params, solution),
-        noise=say.noise_levels(whole, lifted, errors, problem.uneven),
+        noise=noise,
         say=say.share,
         fitted={t.name: float(t.form.entries - say.freedom(whole, t)) for t in whole.terms},
         errors=errors,
@@ -111,6 +116,7 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
         notes=(
             *notes.on_convergence(objective, code, cancelling),
             *notes.on_rotation(objective),
+            *mixed,
             *notes.on_gaps(objective, unseen, problem.labels),
             *notes.on_links(whole),
             *notes.on_dead(objective, held, problem.dispersion),

@@ -23,6 +23,7 @@ from jaxcpd.linalg.subspaces import orthonormal
 from jaxcpd.objective.gauge import Solution, arranged
 from jaxcpd.problem.problem import Problem
 from jaxcpd.results.notes import REMEDY, on_rotation
+from jaxcpd.results.uniqueness import Mixed, on_uniqueness
 from jaxcpd.sensing.pursuit import Pursuit, Support
 from jaxcpd.sensing.sketch import Sketch, per_mode
 
@@ -44,7 +45,8 @@ def recover(
 
     It fits the sketch, finds each column's support by greedy and l1 pursuit, and then polishes all
     factors on their supports. If a column does not explain its projection, a warning names it, and
-    the result is not `converged`. `loss`, `explained` and `starts` refer to the sketch.
+    the result is not `converged`. The same holds if the factors' Kruskal ranks are too low for the
+    theorems. `loss`, `explained` and `starts` refer to the sketch.
 
     Args:
         rank, starts, seed, progress: As in `fit`. If a fit of the sketch leaves structure behind,
@@ -91,7 +93,8 @@ def recover(
         for m in pursuits
     }
     solution, order = arranged(problem.objective, _at_full_size(polished, lifted), problem.listed)
-    doubts = _doubts(supports, order)
+    mixed = on_uniqueness(problem.objective, _reordered(polished, solution), free.noise)
+    doubts = [*_doubts(supports, order), *mixed]
     result = dataclasses.replace(
         polished,
         models=solution.models,
@@ -100,11 +103,15 @@ def recover(
         couplings=free.couplings,
         scored=free.scored,
         converged=polished.converged and not doubts,
-        starts=free.starts,
+        starts=dataclasses.replace(free.starts, identified=not mixed),
         obstacle="they do not allow for the choice of supports",
         notes=(
             *doubts,
-            *(note.replace(REMEDY, "Check the rank.") for note in polished.notes),
+            *(
+                note.replace(REMEDY, "Check the rank.")
+                for note in polished.notes
+                if not isinstance(note, Mixed)
+            ),
             *on_rotation(problem.objective),
         ),
         settings=free.settings | {"compression": "on a sketch"},
@@ -170,6 +177,14 @@ def _at_full_size(result: Result, lifted: Mapping[str, np.ndarray]) -> Solution:
         factors = [latents[mode][:, own] for mode in result.modes[name]]
         models[name] = normalise(CP(result[name].weights, factors))
     return Solution(models, {mode: unit(latent) for mode, latent in latents.items()}, None)
+
+
+def _reordered(result: Result, solution: Solution) -> dict[str, CP]:
+    return {
+        name: CP(weights[order], [factor[:, order] for factor in factors])
+        for name, (weights, factors) in result.models.items()
+        for order in [solution.order(name)]
+    }
 
 
 def _doubts(supports: Supports, orders: Mapping[str, np.ndarray]) -> list[str]:

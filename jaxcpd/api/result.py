@@ -1,5 +1,6 @@
 """What a fit returns."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -129,16 +130,40 @@ class Result(Record):
         """
         return prediction.predict(self, data, name, mode, prepared, original, return_std)
 
-    def plot(self, kind: str = "factors", data: Any = None) -> Any:
-        """A matplotlib figure of the "factors", "weights", "starts" or "residuals".
+    def plot(
+        self,
+        kind: str = "factors",
+        data: Any = None,
+        *,
+        name: str | None = None,
+        mode: str | None = None,
+        modes: Sequence[str] | None = None,
+        components: Sequence[int] | None = None,
+        classes: Any = None,
+    ) -> Any:
+        """A matplotlib figure.
 
-        Residuals need the data. With it, factors get 95% bands where standard errors exist.
+        Args:
+            kind: "factors", "scores", "contours", "weights", "contributions", "starts" or
+                "residuals".
+            data: Contributions and residuals need it. With it, factors get 95% bands where
+                standard errors exist.
+            name, components: For scores and contours, the data set and which of its components.
+            mode, classes: For scores, the samples' mode, and a class or number to colour each by. A
+                mapping, `Series` or `DataArray` goes by label.
+            modes: For contours, the vertical and the horizontal one.
         """
-        return views.plot(self, kind, data)
+        choices = {"name": name, "mode": mode, "modes": modes, "components": components}
+        return views.plot(self, kind, data, classes=classes, **choices)
 
-    def report(self, path: Any, data: Any = None, study: Any = None) -> None:
-        """Write the summary and all plots, with any `select_rank` study, as one HTML file."""
-        views.report(self, path, data, study)
+    def report(
+        self, path: Any, data: Any = None, study: Any = None, *, classes: Any = None
+    ) -> None:
+        """Write the summary and all plots, with any study or list of studies, as one HTML file."""
+        studies = study if isinstance(study, list | tuple) else [] if study is None else [study]
+        if not all(hasattr(own, "verdict") for own in studies):
+            raise TypeError("study must be one, such as split_half returns, or a list of them.")
+        views.report(self, path, data, studies, classes)
 
     def _repr_html_(self) -> str:
         return views.compact_html(self)

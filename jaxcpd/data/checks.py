@@ -34,7 +34,7 @@ def positive(value: Any, what: str, or_zero: bool = False) -> Any:
     return float(number)
 
 
-def known(names: Iterable[Any], choices: Iterable[str], where: str, kind: str) -> None:
+def known(names: Iterable[Any], choices: Iterable[Any], where: str, kind: str) -> None:
     """Refuse a name that is not among the choices."""
     choices = list(choices)
     for name in names:

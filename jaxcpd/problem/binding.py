@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxcpd.compression.overlap import count_common, span_of
+from jaxcpd.compression.overlap import Overlap, common_rows, overlap, rival_of, span_of
 from jaxcpd.constraints.parse import Request, place, placed_requests
 from jaxcpd.couplings.base import Context, Coupling
 from jaxcpd.couplings.layout import Layout
@@ -56,7 +56,9 @@ class Binder(NamedTuple):
         given = [request.constraint for request in placed_requests(self.requests, layout.mode)]
         constrained = bool(given) and all(c.smooth or c.granularity == "entry" for c in given)
         rough = tuple(type(c).__name__ for c in given if not c.smooth)
-        context = Context(self.dtype, lambda: self.count_shared(layout), constrained, rough)
+        context = Context(
+            self.dtype, lambda: int(self.overlap(layout).shared.sum()), constrained, rough
+        )
         coupling = coupling.bind(layout, context)
         complete = not any(self.terms[name].form.needs_full_factors for name in layout.names)
         constraints = place(self.requests, coupling, layout, self.dtype)
@@ -77,25 +79,29 @@ class Binder(NamedTuple):
             )
         return changed(self.bind(mode.layout, coupling), bases=mode.bases)
 
-    def count_shared(self, layout: Layout) -> int:
-        """How many components the data sets of a mode have in common, from their subspaces."""
+    def overlap(self, layout: Layout) -> Overlap:
+        """What the data sets of a mode have in common, from their subspaces."""
         layout.require_one_length()
-        mode, length = layout.mode, layout.members[0].length
+        mode, terms = layout.mode, [self.terms[name] for name in layout.names]
         if len(layout.members) < 2:
             raise ValueError(f"Only {listed(layout.names)} has mode {mode!r}: nothing shares it.")
         if self.forms is None:
             raise ValueError(f"Say how many components of mode {mode!r} are shared.")
-        spans = [
-            span_of(term, self.forms[name], term.axes(mode)[0], len(components))
-            for name, _, components in layout.members
-            for term in [self.terms[name]]
+        forms = [self.forms[name] for name in layout.names]
+        rows = common_rows(terms, forms, mode)
+        length = int(np.count_nonzero(rows))
+        each = [
+            (term, form, term.axes(mode)[0], len(member.components), rows)
+            for term, form, member in zip(terms, forms, layout.members)
         ]
-        if sum(length - span.basis.shape[1] for span in spans) < length:
+        spans = [span_of(*own) for own in each if length]
+        if not length or sum(length - span.basis.shape[1] for span in spans) < length:
             raise ValueError(
-                f"Mode {mode!r} (length {length}) is too short to tell what is shared: subspaces "
-                "of these ranks overlap whatever the data. Give the count, as in Partial(shared=2)."
+                f"Mode {mode!r} is too short to tell what is shared: over the {length} indices "
+                "that all data sets have, subspaces of these ranks overlap whatever the data. Give "
+                "the count, as in Partial(shared=2)."
             )
-        return count_common(spans)
+        return overlap(spans, [rival_of(*own) for own in each], rows)
 
 
 def bind_penalties(

@@ -188,7 +188,7 @@ def obstacle(
     reasons = {
         "the fit is degenerate": degenerate,
         "the fit has not converged": not converged,
-        "equally good starts disagree, so the model is not unique": not unique,
+        "the model is not unique": not unique,
         "they are worked out only for real data": np.iscomplexobj(
             jax.tree.leaves(params["weights"])[0]
         ),

@@ -106,9 +106,9 @@ class StartTable:
 
     @functools.cached_property
     def unique(self) -> bool:
-        """False if starts that are as good as the best disagree with it."""
+        """False if starts as good as the best disagree with it, or it is not `identified`."""
         equals = self.at_best & (self.status == "converged")
-        return bool(
+        return self.identified and bool(
             (self._matches(int(np.argmin(self.loss)), equals) > defaults.SAME_OPTIMUM).all()
         )
 
@@ -121,9 +121,21 @@ class StartTable:
         return pd.DataFrame({name: getattr(self, name) for name in names}).rename_axis("start")
 
     def verdict(self) -> str:
-        """How many starts reached the best loss, and whether they agree."""
-        reached = f"{self.at_best.sum()} of {len(self)} starts reached the best loss"
-        return reached + ("." if self.unique else ", but they disagree: the model is not unique.")
+        """How many starts reached the best loss, whether they agree, and what that rules out.
+
+        An optimum that a share p of starts would reach is missed by n with probability (1 - p)^n.
+        """
+        count = len(self)
+        words = f"{self.at_best.sum()} of {count} starts reached the best loss"
+        if not self.unique:
+            return f"{words}, but {'they disagree: ' * self.identified}the model is not unique."
+        if count == 1:
+            return f"{words}. One start rules out no better optimum."
+        share = 100 * (1 - 0.05 ** (1 / count))
+        words += f". They could miss a better optimum that under {share:.2g}% of starts would find."
+        if (self.match[~self.at_best & np.isfinite(self.loss)] < defaults.SAME_OPTIMUM).any():
+            words += f" Some ended elsewhere, so one may exist: try starts={5 * count}."
+        return words
 
     def __repr__(self) -> str:
         rows = [f"{'start':>5}  {'loss':>16}  {'steps':>6}  {'match':>6}  status"]

@@ -7,7 +7,8 @@ from jaxcpd.results.record import Record
 
 
 def summary(result: Record) -> str:
-    lines = [headline(result), "", *table(data_set_rows(result)), "", *details(result)]
+    *lines, verdict = headline(result), "", *table(data_set_rows(result)), "", *details(result)
+    lines.append(textwrap.fill(verdict, 100))
     lines += [textwrap.fill(f"Note: {note}", 100, subsequent_indent="  ") for note in result.notes]
     return "\n".join(lines)
 

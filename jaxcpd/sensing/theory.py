@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -31,19 +32,23 @@ class Identifiability:
     practical: Sizes
 
 
-def identifiability(shape: Sequence[int], size: Any, rank: int, sparsity: Any) -> Identifiability:
+def identifiability(
+    shape: Sequence[int], size: Any, rank: int, sparsity: Any, kruskal_ranks: Any = None
+) -> Identifiability:
     """Whether sparse factors are determined by a sketch, and the sizes to choose.
 
-    Factors are taken to be generic, with a Kruskal rank of min(length, rank). Every theorem needs
-    size >= 2 x sparsity in each projected mode. Theorems 1 (order 3) and 3 (any order) add
-    sum(min(size, rank)) >= 2 x rank + order - 1. Theorem 2 (order 3) instead adds that one size is
-    at least the rank, and L(L - 1)M(M - 1) >= 2 x rank x (rank - 1) for the other two. A tensor of
-    rank 1 needs no such addition.
+    Every theorem needs size >= 2 x sparsity in each projected mode. With k a factor's Kruskal rank,
+    Theorems 1 (order 3) and 3 (any order) add sum(min(size, k)) >= 2 x rank + order - 1. Theorem 2
+    (order 3) instead adds that every k is the rank, that one size is at least the rank, and that
+    L(L - 1)M(M - 1) >= 2 x rank x (rank - 1) for the other two. A tensor of rank 1 needs no such
+    addition.
 
     Args:
         size: The sketch's size: one number, or one for each mode. A mode whose size reaches its
             length is not projected.
         sparsity: The most non-zeros in a column: one number, or one for each mode.
+        kruskal_ranks: Likewise, the most columns that are independent whichever they are. By
+            default the highest that so many columns of that length and sparsity could have.
     """
     shape, rank = _per_mode(shape, len(shape), "A length"), whole(rank, "rank")
     if len(shape) < 2:
@@ -52,8 +57,17 @@ def identifiability(shape: Sequence[int], size: Any, rank: int, sparsity: Any) -
     counts = _per_mode(sparsity, len(shape), "sparsity")
     least = tuple(min(2 * count, length) for count, length in zip(counts, shape))
     enough = all(n >= floor for n, floor in zip(sizes, least))
-    theorem = _theorem(shape, sizes, rank) if enough else None
-    allowed = [s for s in _candidates(shape, least, rank) if rank == 1 or _theorem(shape, s, rank)]
+    ranks = most = tuple(_highest(n, count, rank) for n, count in zip(shape, counts))
+    if kruskal_ranks is not None:
+        ranks = _per_mode(kruskal_ranks, len(shape), "kruskal_ranks")
+        if any(map(operator.gt, ranks, most)):
+            raise ValueError(
+                f"{rank} columns of these lengths and sparsities have Kruskal ranks of at most "
+                f"{most}, not {ranks}."
+            )
+    theorem = _theorem(ranks, sizes, rank) if enough else None
+    candidates = _candidates(shape, ranks, least, rank)
+    allowed = [own for own in candidates if rank == 1 or _theorem(ranks, own, rank)]
     return Identifiability(
         identifiable=theorem is not None or (enough and rank == 1),
         theorem=theorem,
@@ -75,23 +89,35 @@ def _per_mode(value: Any, order: int, what: str) -> Sizes:
     return tuple(whole(each, what) for each in values)
 
 
-def _theorem(shape: Sizes, sizes: Sizes, rank: int) -> int | None:
-    if sum(min(size, rank) for size in sizes) >= 2 * rank + len(sizes) - 1:
+def _highest(length: int, sparsity: int, rank: int) -> int:
+    """A bound on the Kruskal rank: if m rows hold more than m columns, those are dependent.
+
+    Some m rows hold at least the mean number over all choices of rows.
+    """
+    sparsity = min(sparsity, length)
+    for rows in range(sparsity, min(length, rank)):
+        if rank * math.comb(rows, sparsity) > rows * math.comb(length, sparsity):
+            return rows
+    return min(length, rank)
+
+
+def _theorem(ranks: Sizes, sizes: Sizes, rank: int) -> int | None:
+    if sum(map(min, sizes, ranks)) >= 2 * rank + len(sizes) - 1:
         return 1 if len(sizes) == 3 else 3
-    if len(sizes) == 3 and min(shape) >= rank > 1:
+    if len(sizes) == 3 and min(ranks) >= rank > 1:
         low, middle, high = sorted(sizes)
         if high >= rank and low * (low - 1) * middle * (middle - 1) >= 2 * rank * (rank - 1):
             return 2
     return None
 
 
-def _candidates(shape: Sizes, least: Sizes, rank: int) -> Iterator[Sizes]:
+def _candidates(shape: Sizes, ranks: Sizes, least: Sizes, rank: int) -> Iterator[Sizes]:
     """Sizes that just meet a theorem. A product is least when its sum is spread unevenly."""
     yield least
     for order in itertools.islice(itertools.permutations(range(len(shape))), 720):
-        sizes, short = list(least), 2 * rank + len(shape) - 1 - sum(min(n, rank) for n in least)
+        sizes, short = list(least), 2 * rank + len(shape) - 1 - sum(map(min, least, ranks))
         for axis in order:
-            more = max(0, min(short, min(shape[axis], rank) - sizes[axis]))
+            more = max(0, min(short, ranks[axis] - sizes[axis]))
             sizes[axis], short = sizes[axis] + more, short - more
         yield tuple(sizes)
         if len(shape) != 3:

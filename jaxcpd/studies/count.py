@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from jaxcpd.couplings.independent import Independent
 from jaxcpd.data.checks import known
 from jaxcpd.data.dataset import all_modes
@@ -11,11 +13,32 @@ from jaxcpd.problem.binding import Binder
 from jaxcpd.problem.problem import Problem
 
 
-def count_shared(data: Any, mode: str, rank: Any) -> int:
+class SharedCount(int):
+    """A whole number that keeps its evidence.
+
+    Attributes:
+        cosines: For each direction, the cosine between the two data sets that agree least on it.
+        needed: The least at which it counts as shared, given their noise.
+    """
+
+    cosines: np.ndarray
+    needed: np.ndarray
+
+    @property
+    def table(self) -> Any:
+        """A `pandas.DataFrame`, indexed by direction."""
+        import pandas as pd
+
+        table = pd.DataFrame({"cosine": self.cosines, "needed": self.needed})
+        return table.assign(shared=self.cosines >= self.needed).rename_axis("direction")
+
+
+def count_shared(data: Any, mode: str, rank: Any) -> SharedCount:
     """The number of components that all the data sets with a mode have in common there.
 
-    It counts the directions in which their subspaces agree to within the noise, or to 4 degrees.
-    Nothing is fitted. `data` and `rank` are as in `fit`.
+    It counts the directions in which their subspaces agree, over the indices that all have: to 4
+    degrees, or to within what noise and unmodelled components explain and beyond what chance does.
+    No coupled model is fitted. `data` and `rank` are as in `fit`.
     """
     sets = gather(data)
     modes = all_modes(own.modes for own in sets.values())
@@ -23,4 +46,7 @@ def count_shared(data: Any, mode: str, rank: Any) -> int:
     problem = Problem(sets, rank, couplings={name: Independent() for name in modes if name != mode})
     terms = {term.name: term for term in problem.objective.terms}
     binder = Binder(terms, problem.forms, double(problem.dtype), False, ())
-    return binder.count_shared(problem.objective.mode(mode).layout)
+    found = binder.overlap(problem.objective.mode(mode).layout)
+    count = SharedCount(found.shared.sum())
+    count.cosines, count.needed = found
+    return count

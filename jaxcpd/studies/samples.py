@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcpd.data.align import positions
+from jaxcpd.data.by_sample import by_sample
 from jaxcpd.data.checks import known, listed
 from jaxcpd.data.dataset import Data, all_modes
 
@@ -93,29 +93,6 @@ def obstacle(sets: Mapping[str, Data], mode: str) -> str | None:
     if len(lengths) > 1 or not all(np.array_equal(first, other) for other in others):
         return f"under its coupling, {listed(axes)} have different indices"
     return None
-
-
-def by_sample(given: Any, what: str, labels: np.ndarray | None, count: int) -> np.ndarray:
-    """A value for each sample. A mapping, `Series` or `DataArray` goes by its labels."""
-    import pandas as pd
-
-    given = given.to_series() if getattr(given, "indexes", None) and given.ndim == 1 else given
-    given = pd.Series(dict(given)) if isinstance(given, Mapping) else given
-    values = np.asarray(given)
-    if isinstance(given, pd.Series) and not given.index.equals(pd.RangeIndex(len(given))):
-        wanted = np.arange(count) if labels is None else labels
-        if given.index.has_duplicates:
-            twice = given.index[given.index.duplicated()].tolist()[0]
-            raise ValueError(f"{what} has the label {twice!r} more than once.")
-        if labels is not None or given.index.dtype.kind in "iu":
-            if absent := wanted[(rows := positions(wanted, given.index)) < 0].tolist():
-                raise ValueError(f"{what} has nothing for sample {absent[0]!r}.")
-            values = values[rows]
-    if values.shape != (count,):
-        raise ValueError(
-            f"{what} must have a value for each of the {count} samples, not shape {values.shape}."
-        )
-    return values
 
 
 def _numbers(given: Any, what: str, labels: np.ndarray | None, count: int) -> np.ndarray:

@@ -160,7 +160,9 @@ def test_the_format_has_every_field():
     added = "fused", "scored", "priors", "noise", "dispersion", "slopes", "preprocessing"
     added += "say", "fitted", "discount", "errors", "losses", "history"
     assert {*record, *added} == {field.name for field in dataclasses.fields(cpd.Result)}
-    assert set(record["starts"]["dict"]) == {f.name for f in dataclasses.fields(StartTable)}
+    assert {*record["starts"]["dict"], "identified"} == {
+        f.name for f in dataclasses.fields(StartTable)
+    }
 
 
 def test_a_loaded_result_does_all_that_a_fresh_one_does(result, data, path):
@@ -465,6 +467,7 @@ def test_csv_of_complex_values_and_gaps(tmp_path):
 def test_fits_saved_by_the_first_release_open_whole(name, path):
     """Each text is what that release printed of the result and its starts."""
     result = cpd.load(FIXTURE.with_name(f"{name}_v1.nc"))
-    assert f"{result}\n{result.starts}\n" == FIXTURE.with_name(f"{name}_v1.txt").read_text()
+    printed = re.sub(r" They could miss[^.]*\.", "", f"{result}\n{result.starts}\n")
+    assert printed == FIXTURE.with_name(f"{name}_v1.txt").read_text()
     result.save(path)
     assert_identical(cpd.load(path), result)

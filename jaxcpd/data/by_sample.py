@@ -1,0 +1,31 @@
+"""What a user knows of each sample, such as its class, in the order of the samples."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxcpd.data.align import positions
+
+
+def by_sample(given: Any, what: str, labels: np.ndarray | None, count: int) -> np.ndarray:
+    """A value for each sample. A mapping, `Series` or `DataArray` goes by its labels."""
+    import pandas as pd
+
+    given = given.to_series() if getattr(given, "indexes", None) and given.ndim == 1 else given
+    given = pd.Series(dict(given)) if isinstance(given, Mapping) else given
+    values = np.asarray(given)
+    if isinstance(given, pd.Series) and not given.index.equals(pd.RangeIndex(len(given))):
+        wanted = np.arange(count) if labels is None else labels
+        if given.index.has_duplicates:
+            twice = given.index[given.index.duplicated()].tolist()[0]
+            raise ValueError(f"{what} has the label {twice!r} more than once.")
+        if labels is not None or given.index.dtype.kind in "iu":
+            if absent := wanted[(rows := positions(wanted, given.index)) < 0].tolist():
+                raise ValueError(f"{what} has nothing for sample {absent[0]!r}.")
+            values = values[rows]
+    if values.shape != (count,):
+        raise ValueError(
+            f"{what} must have a value for each of the {count} samples, not shape {values.shape}."
+        )
+    return values
