@@ -453,6 +453,8 @@ LARGE_STUDY = 2**22
 """Entries beyond which complete data is judged without hiding any, and without another pass."""
 STUDY_TOL, STUDY_STEPS = 1e-7, 300
 """Fits that only compare ranks need not be fine, and those of too high a rank would crawl."""
+DRAWS, FOLDS = 200, 5
+"""So many draws give a standard error to 5%; so many folds leave each fit most of the samples."""
 SPLITS, RANK_SPLITS = 5, 3
 """Splits into halves, and the most at each rank of a study. Their median ignores an unlucky one."""
 HALF_STARTS = 4

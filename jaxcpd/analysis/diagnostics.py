@@ -66,7 +66,7 @@ def seen_parts(result: Record) -> dict[str, CP]:
 def _at_rank(model: CP, rank: int) -> CP:
     """The nearest model of a lower rank."""
     bases, factors = zip(*map(np.linalg.qr, map(np.nan_to_num, absorb(model))))
-    size = np.linalg.norm(core := expand(factors))
+    size = float(np.linalg.norm(core := expand(factors)))
     nearest = fit_alone(Dense(size, core), rank, careful=True)
     return CP(np.full(rank, size), list(map(lift, bases, nearest)))
 

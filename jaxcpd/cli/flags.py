@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import jaxcpd as cpd
+from jaxcpd import defaults
 
 
 def _repeated(group: Any, flag: str, metavar: Any, words: str, **more: Any) -> None:
@@ -126,6 +127,24 @@ def add_fitting(command: ArgumentParser) -> None:
     add("--no-refine", action="store_true", help="do not finish the fit against the full data")
 
 
+def add_checks(command: ArgumentParser, with_studies: bool) -> None:
+    add = command.add_argument_group("checking the model").add_argument
+    if with_studies:
+        for flag, metavar, usual, words in (
+            ("--split-half", "SPLITS", defaults.SPLITS, "compare fits of halves of the samples"),
+            ("--bootstrap", "DRAWS", defaults.DRAWS, "give standard errors and intervals"),
+        ):
+            words += f" (default: {usual} {metavar.lower()})"
+            add(flag, nargs="?", type=int, const=usual, metavar=metavar, help=words)
+        add("--cross-validate", metavar="NAME", help="predict this data set for held-out samples")
+        add("--folds", type=int, metavar="N", help=f"its folds (default: {defaults.FOLDS})")
+        words = "first find which of the --rank components each data set sees"
+        add("--find-shared", action="store_true", help=words)
+    add("--samples", metavar="MODE", help="their mode (default: the one most data sets have)")
+    add("--groups", metavar="FILE[:COLUMN]", help="samples with one value here stay together")
+    add("--strata", metavar="FILE[:COLUMN]", help="those with one value are shared out evenly")
+
+
 def add_outputs(command: ArgumentParser, with_result: bool) -> None:
     add = command.add_argument_group("output").add_argument
     if with_result:
@@ -133,6 +152,7 @@ def add_outputs(command: ArgumentParser, with_result: bool) -> None:
     else:
         add("--starts", action="store_true", help="list what became of each start")
     add("--report", type=_path, metavar="FILE", help="write the summary and plots as one HTML page")
+    add("--classes", metavar="FILE[:COLUMN]", help="colour the report's scores by this column")
     add("--csv", type=_path, metavar="FOLDER", help="write the factors and weights as tables")
 
 

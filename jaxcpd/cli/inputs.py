@@ -92,6 +92,18 @@ class Inputs:
             return scipy.sparse.coo_array((values.values, tuple(values.indices)), values.shape)
         return np.asarray(in_memory(values))
 
+    def column(self, source: str) -> Any:
+        """A value for each sample: one column of a table, with the labels of its rows."""
+        path, name = split(source)
+        table = self._one(str(path), None, source)
+        if name is not None and name in table.coords:
+            return table[name]
+        if name is not None and table.ndim == 2 and table.dims[1] in table.indexes:
+            table = table.loc[:, table.indexes[table.dims[1]].astype(str) == name]
+        if table.ndim != 2 or table.shape[1] != 1 or (name is None and len(table.coords) > 2):
+            raise ValueError(f"{source} must be one column of a table. Choose it, as FILE:COLUMN.")
+        return table[:, 0]
+
     def dense_matrix(self, source: str) -> np.ndarray:
         matrix = self.matrix(source)
         return matrix.toarray() if hasattr(matrix, "nnz") else matrix

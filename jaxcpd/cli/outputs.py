@@ -10,16 +10,25 @@ from typing import Any, NamedTuple
 
 import jaxcpd as cpd
 from jaxcpd.io.export import is_table_name
+from jaxcpd.studies.base import Study
+from jaxcpd.studies.bootstrap import Bootstrap
 
 
 class Outputs(NamedTuple):
     out: Path | None
     report: Path | None
     csv: Path | None
+    classes: Any = None
+
+    @property
+    def paths(self) -> dict[str, Path]:
+        """Those that are given, by flag."""
+        given = {"--out": self.out, "--report": self.report, "--csv": self.csv}
+        return {flag: path for flag, path in given.items() if path is not None}
 
     def check(self, inputs: Sequence[Path]) -> None:
         """Refuse what cannot be written, or would overwrite an input or another output."""
-        given = {f"--{flag}": path for flag, path in self._asdict().items() if path is not None}
+        given = self.paths
         for (flag, path), (other, second) in itertools.permutations(given.items(), 2):
             # A file may lie in the folder of tables, unless a table could take its place.
             beside = other == "--csv" and not is_table_name(_real(path).name)
@@ -38,7 +47,9 @@ class Outputs(NamedTuple):
             return False
         return _real(path).parent in (_real(self.csv), *_real(self.csv).parents)
 
-    def write(self, result: cpd.Result, words: str, data: Any = None, study: Any = None) -> None:
+    def write(
+        self, result: cpd.Result, words: str, data: Any = None, studies: Sequence[Study] = ()
+    ) -> None:
         """The result is saved first, so that no later failure loses it."""
         written = []
         try:
@@ -48,12 +59,14 @@ class Outputs(NamedTuple):
                 result.save(self.out)
                 written.append(f"Saved the result in {self.out}.")
             if self.csv is not None:
-                written.append(f"Wrote {len(result.to_csv(self.csv))} tables in {self.csv}.")
+                drawn = [own for own in studies if isinstance(own, Bootstrap)]
+                count = len(result.to_csv(self.csv)) + sum(len(b.to_csv(self.csv)) for b in drawn)
+                written.append(f"Wrote {count} tables in {self.csv}.")
             if self.report is not None:
                 import matplotlib
 
                 matplotlib.use("agg")
-                result.report(self.report, data, study)
+                result.report(self.report, data, list(studies), classes=self.classes)
                 written.append(f"Wrote the report {self.report}.")
         finally:
             print("\n".join([words, "", *written]).rstrip())

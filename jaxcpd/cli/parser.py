@@ -29,7 +29,8 @@ _FIT = """\
       --data ms ms.csv sample,mass --rank eem=3 --rank ms=4 --csv tables
   jaxcpd fit study.nc --rank 3 --coupling sample=noisy 0.05 --loss eem=huber
   jaxcpd fit study.nc --rank 3 --constraint nonnegative \\
-      --constraint emission=smooth 100 --init fit.nc"""
+      --constraint emission=smooth 100 --init fit.nc
+  jaxcpd fit study.nc --rank 3 --split-half --bootstrap --report fit.html"""
 
 _RANK = """\
   jaxcpd rank study.nc
@@ -77,6 +78,7 @@ def parser() -> argparse.ArgumentParser:
         flags.add_data(own, _OWN_MODES)
         flags.add_model(own, with_rank=own is fit)
         flags.add_fitting(own)
+        flags.add_checks(own, with_studies=own is fit)
         flags.add_outputs(own, with_result=True)
 
     show = command(commands.show, "describe a saved result or a data file", "FILE ...", _SHOW)

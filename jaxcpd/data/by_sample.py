@@ -12,6 +12,8 @@ def by_sample(given: Any, what: str, labels: np.ndarray | None, count: int) -> n
     """A value for each sample. A mapping, `Series` or `DataArray` goes by its labels."""
     import pandas as pd
 
+    if np.ndim(given) == 2 and np.shape(given)[1] == 1:  # A table of one column.
+        given = given.iloc[:, 0] if isinstance(given, pd.DataFrame) else given[:, 0]
     given = given.to_series() if getattr(given, "indexes", None) and given.ndim == 1 else given
     given = pd.Series(dict(given)) if isinstance(given, Mapping) else given
     values = np.asarray(given)

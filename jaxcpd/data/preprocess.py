@@ -49,7 +49,7 @@ def equal_blocks(data: Any) -> dict[str, Data]:
                 f"Data set {name!r} has its own loss, for which sigma must stay the noise level. "
                 "Balance it with Data(..., weight=...)."
             )
-        values = _floats(own)
+        values = as_floats(own)
         levels = Levels.of(name, values, own.sigma)
         weights = levels.weights(~np.isnan(values)) if levels else 1
         norm = float(np.sqrt(np.nansum(weights * squared(values))))
@@ -69,7 +69,9 @@ def undone(data: Data) -> Data:
         return data
     sizes = tuple(step for step in data.steps if step[0] == "scale")
     sigma = in_original_units(data.sigma, sizes) if np.ndim(data.sigma) else data.sigma
-    return changed(data, values=in_original_units(_floats(data), data.steps), sigma=sigma, steps=())
+    return changed(
+        data, values=in_original_units(as_floats(data), data.steps), sigma=sigma, steps=()
+    )
 
 
 def redone(data: Data, steps: Steps, new: Collection[int]) -> Data:
@@ -93,7 +95,7 @@ def _each(data: Any, mode: str, kind: str) -> Any:
         axes = tuple(k for k, other in enumerate(own.modes) if other == mode)
         if isinstance(own.loss, Bernoulli):
             if axes and kind == "center":
-                counts = (~np.isnan(values := _floats(own))).sum(axes, keepdims=True)
+                counts = (~np.isnan(values := as_floats(own))).sum(axes, keepdims=True)
                 own.loss = own.loss.centred(_mean(values, axes), counts)
             axes = ()
         for axis in axes:
@@ -105,7 +107,7 @@ def _each(data: Any, mode: str, kind: str) -> Any:
 
 
 def _stepped(data: Data, kind: str, axis: int, amounts: np.ndarray | None) -> Data:
-    values, sigma = _floats(data), data.sigma
+    values, sigma = as_floats(data), data.sigma
     if kind == "center":
         if amounts is None:
             # A second pass leaves no rounding of a constant for `scale` to blow up.
@@ -121,7 +123,7 @@ def _stepped(data: Data, kind: str, axis: int, amounts: np.ndarray | None) -> Da
     return changed(data, values=values, sigma=sigma, steps=(*data.steps, (kind, axis, amounts)))
 
 
-def _floats(data: Data) -> np.ndarray:
+def as_floats(data: Data) -> np.ndarray:
     return np.asarray(in_memory(data.values), double(data.values.dtype))
 
 

@@ -41,7 +41,7 @@ class Sides(Form):
             own = orthonormal(unit(factors[k]))
             rest = leading([outside(own, unfold(sides[k], k))], defaults.SPARE)[0]
             bases[k] = orthonormal(own, rest)
-        seen, parts = form.project([bases.get(k) for k in range(len(shape))]), []
+        seen, parts = form.project([bases.get(k) for k in range(len(shape))]), list[Tucker]()
         for k in axes:
             side = seen.sides[k]
             side = side - mode_product(seen.core, bases[k].T, k) if parts else side

@@ -114,7 +114,7 @@ def score_figure(panel: Panel, classes: np.ndarray | None) -> Any:
 
 def contour_figure(rows: Panel, columns: Panel, name: str) -> Any:
     """Each component's outer product over two modes, as for a fluorescence landscape."""
-    figure, axes = grid(len(rows.components), 3.3)
+    figure, axes = grid(len(rows.components), 3.3 + _are_names(columns.labels))
     for k, (axis, component) in enumerate(zip(axes, rows.components)):
         values = np.outer(rows.factor[:, k], columns.factor[:, k]).real
         x, y = _axis(axis, columns.labels), _axis(axis, rows.labels, "y")
@@ -202,7 +202,7 @@ def _axis(axis: Any, labels: np.ndarray, which: str = "x") -> np.ndarray:
     """Sets its ticks, and gives where the rows stand."""
     own = getattr(axis, f"{which}axis")
     if _are_names(labels):
-        shown = np.arange(0, len(labels), math.ceil(len(labels) / 25))
+        shown = np.arange(0, len(labels), math.ceil(len(labels) / (25 if which == "x" else 14)))
         names = [text(labels[k], 16) for k in shown]
         own.set_ticks(shown, names, rotation=90 * (which == "x"), fontsize=8)
         return np.arange(len(labels))

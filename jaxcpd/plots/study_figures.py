@@ -39,9 +39,12 @@ def prediction_figure(panels: Sequence[tuple[Any, np.ndarray, np.ndarray]]) -> A
     """For each (label, measured, predicted), the one against the other."""
     figure, axes = grid(len(panels), 3.4)
     for axis, (label, measured, predicted) in zip(axes, panels):
+        measured, predicted = (
+            own[~np.isnan(measured + predicted)] for own in (measured, predicted)
+        )
         many = len(measured) > 2000
         axis.plot(measured, predicted, ".", markersize=1 if many else 6, alpha=0.3 if many else 1)
-        ends = [np.nanmin(measured, initial=np.inf), np.nanmax(measured, initial=-np.inf)]
+        ends = [measured.min(), measured.max()] if len(measured) else []
         axis.plot(ends, ends, color="0.7", linewidth=0.8, zorder=0)
         axis.set(xlabel="measured", ylabel="predicted when held out")
         axis.set_title(text(label), fontsize=10)

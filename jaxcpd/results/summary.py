@@ -7,8 +7,8 @@ from jaxcpd.results.record import Record
 
 
 def summary(result: Record) -> str:
-    *lines, verdict = headline(result), "", *table(data_set_rows(result)), "", *details(result)
-    lines.append(textwrap.fill(verdict, 100))
+    lines = [headline(result), "", *table(data_set_rows(result)), "", *details(result)]
+    lines[-1] = textwrap.fill(lines[-1], 100)
     lines += [textwrap.fill(f"Note: {note}", 100, subsequent_indent="  ") for note in result.notes]
     return "\n".join(lines)
 

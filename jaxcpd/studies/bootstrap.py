@@ -1,6 +1,7 @@
 """The bootstrap over samples (Kiers 2004): how much would other samples change the model?"""
 
 import dataclasses
+from pathlib import Path
 from typing import Any, ClassVar
 
 import jax
@@ -12,9 +13,10 @@ from jaxcpd.api.fit import fit
 from jaxcpd.api.init import given_models, given_params
 from jaxcpd.api.result import Result
 from jaxcpd.data.checks import fits_in_memory, positive, whole
+from jaxcpd.io.export import write_tables
 from jaxcpd.linalg.arrays import double
 from jaxcpd.linalg.cp import CP
-from jaxcpd.linalg.trees import stacked
+from jaxcpd.linalg.trees import moved, stacked
 from jaxcpd.multistart.executor import LOCAL
 from jaxcpd.objective.gauge import unsorted
 from jaxcpd.objective.objective import Models
@@ -69,11 +71,8 @@ class Bootstrap(Study):
             raise ValueError(f"level must be below 1, such as 0.95, not {level}.")
         if any(np.iscomplexobj(model.factors[0]) for model in self.draws.values()):
             raise ValueError("Complex numbers have no intervals. Use standard_errors.")
-        size, models = stdtrit(self.freedom, (1 + level) / 2), dict(self.result)
-        lower, upper = (
-            jax.tree.map(lambda x, e, k=k: x + k * e, models, self.standard_errors)
-            for k in (-size, size)
-        )
+        size = stdtrit(self.freedom, (1 + level) / 2)
+        lower, upper = (moved(self.result.models, k, self.standard_errors) for k in (-size, size))
         for name, (_, factors) in lower.items():
             for axis, mode in enumerate(self.result.modes[name]):
                 if mode in self.result.nonnegative:
@@ -86,9 +85,7 @@ class Bootstrap(Study):
         """A `pandas.DataFrame` with a row for each entry of each factor, and its 95% interval."""
         import pandas as pd
 
-        parts, (lower, upper) = {}, self.intervals()
-        columns = {"value": self.result, "standard_error": self.standard_errors}
-        columns |= {"lower": lower, "upper": upper}
+        parts, columns = {}, {"value": self.result.models} | self._estimates()
         for name, modes in self.result.modes.items():
             for axis, mode in enumerate(modes):
                 rows = [views.labels_of(self.result, name, mode), self.result.components[name]]
@@ -96,12 +93,29 @@ class Bootstrap(Study):
                 parts[name, mode] = pd.DataFrame(cells, pd.MultiIndex.from_product(rows))
         return pd.concat(parts, names=["data set", "mode", "index", "component"])
 
+    def to_csv(self, folder: Any) -> list[Path]:
+        """Write errors and 95% intervals as `Result.to_csv` does, as in `weights.NAME.lower`."""
+        paths = []
+        for kind, models in self._estimates().items():
+            own = dataclasses.replace(self.result, models=models, latents={}, tied_weights=None)
+            tables = own.to_xarray()
+            paths += write_tables(
+                folder, tables.rename({n: f"{n}.{kind}" for n in tables.data_vars})
+            )
+        return paths
+
+    def _estimates(self) -> dict[str, Models]:
+        lower, upper = self.intervals()
+        return {"standard_error": self.standard_errors, "lower": lower, "upper": upper}
+
     def plot(self) -> Any:
         """A matplotlib figure of the factors, with their 95% intervals."""
         return views.factors(self.result, bounds=self.intervals())
 
     def rows(self) -> list[list[str]]:
-        rows = [["data set", "component", "weight", "standard error", "of the factors, typical"]]
+        rows = [
+            ["data set", "component", "weight", "standard error", "relative error of its columns"]
+        ]
         for name, (weights, factors) in self.standard_errors.items():
             for k, number in enumerate(self.result.components[name]):
                 typical = (
@@ -134,7 +148,7 @@ class Bootstrap(Study):
 def bootstrap(
     data: Any,
     rank: Any,
-    draws: int = 200,
+    draws: int = defaults.DRAWS,
     mode: str | None = None,
     *,
     groups: Any = None,
@@ -172,9 +186,9 @@ def bootstrap(
     astray = ~(match >= defaults.MATCHES) | unfinished[:, None]
     rough = astray.mean(axis=0) > defaults.FEW_ASTRAY
     # Like residuals, draws vary less by each parameter that a loading's regression takes.
-    freedom = max(samples.count - samples.strata.max() - len(components.links), 1)
+    freedom = max(samples.size - samples.strata.max() - len(components.links), 1)
     variances = _variances(models, components.by_column(~astray | rough))
-    errors = jax.tree.map(lambda v, add: (v * samples.count / freedom + add) ** 0.5, variances, own)
+    errors = jax.tree.map(lambda v, add: (v * samples.size / freedom + add) ** 0.5, variances, own)
     return Bootstrap(
         standard_errors={name: errors[name] for name in result},
         result=result,

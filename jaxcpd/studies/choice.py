@@ -21,13 +21,13 @@ class Evidence(NamedTuple):
 
 def can_split(samples: Samples | None, rank: int) -> bool:
     """Whether a half has more samples than components."""
-    return samples is not None and samples.count // 2 > max(rank, defaults.FEWEST_TO_SPLIT // 2)
+    return samples is not None and samples.size // 2 > max(rank, defaults.FEWEST_TO_SPLIT // 2)
 
 
 def choice(evidence: Evidence, unique: np.ndarray, samples: Samples | None) -> tuple[int, str]:
     ranks, losses, cores, agreement, matches, degenerate = evidence
     matrices, replicates = bool(np.isnan(cores).all()), matches >= defaults.REPLICATES
-    half = 0 if samples is None else samples.count // 2
+    half = 0 if samples is None else samples.size // 2
     few = np.isnan(matches) | (half < defaults.SAMPLES_FOR_A_COMPONENT * ranks)
     consistent = (cores >= defaults.CONSISTENT) & (agreement >= defaults.AGREED)
     sound = ~degenerate & (matrices | (unique & (replicates | (few & consistent))))

@@ -68,7 +68,7 @@ class Components(NamedTuple):
             name: {k: _cosines(reference[name].factors[k], stacks[name].factors[k]) for k in own}
             for name, own in self.axes.items()
         }
-        products = {name: abs(math.prod(own.values())) for name, own in cosines.items()}
+        products = {name: np.abs(math.prod(own.values())) for name, own in cosines.items()}
         orders = {name: np.zeros(own.weights.shape, int) for name, own in stacks.items()}
         match = np.zeros((len(next(iter(orders.values()))), len(self.links)))
         for numbers in self.classes:

@@ -15,10 +15,9 @@ from jaxcpd.data import progress
 from jaxcpd.data.checks import known, whole
 from jaxcpd.data.dataset import Data
 from jaxcpd.data.likelihoods import Bernoulli
-from jaxcpd.data.preprocess import center, in_original_units, redone, undone
-from jaxcpd.data.stored import in_memory
+from jaxcpd.data.preprocess import as_floats, center, in_original_units, redone, undone
 from jaxcpd.data.subset import subset
-from jaxcpd.linalg.arrays import double, squared
+from jaxcpd.linalg.arrays import Scalar, squared
 from jaxcpd.linalg.node import changed
 from jaxcpd.objective.objective import Objective
 from jaxcpd.studies.base import Setting, Study
@@ -74,10 +73,14 @@ class CrossValidation(Study):
         """A matplotlib figure of predicted against measured values."""
         from jaxcpd.plots.study_figures import prediction_figure
 
-        pairs = np.moveaxis([self.measured.values, self.predictions], 1 + self._axis, 0)
-        few = len(pairs) <= defaults.LISTED
-        panels = zip(self._labels, pairs) if few else [(self.target, pairs.swapaxes(0, 1))]
-        return prediction_figure([(label, *own.reshape(2, -1).real) for label, own in panels])
+        both = np.moveaxis(
+            np.array([self.measured.values, self.predictions]).real, 1 + self._axis, 0
+        )
+        if len(both) > defaults.LISTED:
+            return prediction_figure([(self.target, both[:, 0].ravel(), both[:, 1].ravel())])
+        return prediction_figure(
+            [(k, a.ravel(), b.ravel()) for k, (a, b) in zip(self._labels, both)]
+        )
 
     def rows(self) -> list[list[str]]:
         rows = [("all", self.error, self.baseline, self.q2)]
@@ -91,6 +94,18 @@ class CrossValidation(Study):
     def verdict(self) -> str:
         what = f"Over {len(self.folds)} folds of the {self.over.describe()}, {self.target!r} is"
         words = f"{what} predicted {'better' if self.q2 > 0 else 'no better'} than by its mean."
+        _, spreads, q2 = self._errors(self._axis)
+        scaled = any(
+            step[0] == "scale" for step in self.results[0].preprocessing.get(self.target, ())
+        )
+        if (
+            self.q2 > 0
+            and not scaled
+            and (spreads[q2 < 0] < self.results[0].sigma[self.target]).any()
+        ):
+            words += (
+                " Its small columns are not, as they count as noise beside the rest. Use scale."
+            )
         doubted = sum(own.degenerate or not own.converged for own in self.results)
         return words + f" {doubted} of the fits are degenerate or not converged." * bool(doubted)
 
@@ -111,7 +126,7 @@ def cross_validate(
     data: Any,
     rank: Any,
     target: str,
-    folds: int = 5,
+    folds: int = defaults.FOLDS,
     *,
     mode: str | None = None,
     groups: Any = None,
@@ -152,10 +167,11 @@ def cross_validate(
     own = setting.sets[target]
     axis, order = 1 + own.modes.index(mode), np.argsort(np.concatenate(parts))
     measured, predictions, means = np.concatenate(original, axis).take(order, axis)
+    values, guesses, usual = np.concatenate(fitted, axis)
     labels = [(name, own.labels.get(k)) for k, name in enumerate(own.modes)]
     return CrossValidation(
         predictions=like_input(predictions, labels, setting.sets),
-        q2=float(_compared(*np.concatenate(fitted, axis), None)[2]),
+        q2=float(_compared(values, guesses, usual, None)[2]),
         folds=parts,
         results=list(results),
         target=target,
@@ -203,23 +219,23 @@ def _predicted(
     """The target's values, predictions and means, stacked: as fitted, and in original units."""
     given = {name: own for name, own in held.items() if mode in own.modes}
     for name, own in given.items():
-        if own.loss is not None and not has_offset_along(own.loss, own.modes, mode):
-            given[name] = changed(own, loss=own.loss.with_offset(lambda offset: None))
+        if isinstance(own.loss, Bernoulli) and not has_offset_along(own.loss, own.modes, mode):
+            given[name] = changed(own, loss=None)  # The fold's own base rate takes its place.
     own = as_fitted(result, {target: given.pop(target)}, mode)[target]
-    values, known_values = (
-        np.asarray(in_memory(d.values), double(d.values.dtype)) for d in (own, trained)
-    )
+    values = as_floats(own)
     if own.loss is not None and has_offset_along(own.loss, own.modes, mode):
         given[target] = changed(held[target], values=np.full(values.shape, np.nan))
     predicted = np.asarray(result.predict(given, target, mode))
-    before, now = (
-        1.0 if (e := d.loss and d.loss.exposure()) is None else e for d in (trained, own)
-    )
-    sums = {"axis": own.modes.index(mode), "keepdims": True}
-    exposed = np.where(np.isnan(known_values), 0, before).sum(**sums)
-    means = now * np.nansum(known_values, **sums) / np.where(exposed > 0, exposed, np.nan)
-    fitted = np.stack(np.broadcast_arrays(values, predicted, means))
+    axis, seen = own.modes.index(mode), ~np.isnan(earlier := as_floats(trained))
+    total = np.where(seen, _exposure(trained), 0).sum(axis, keepdims=True)
+    rates = earlier.sum(axis, where=seen, keepdims=True) / np.where(total > 0, total, np.nan)
+    fitted = np.stack(np.broadcast_arrays(values, predicted, _exposure(own) * rates))
     return fitted, in_original_units(fitted, own.steps)
+
+
+def _exposure(data: Data) -> Scalar:
+    exposure = None if data.loss is None else data.loss.exposure()
+    return 1.0 if exposure is None else exposure
 
 
 def _compared(

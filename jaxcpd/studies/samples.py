@@ -45,16 +45,16 @@ class Samples(NamedTuple):
         return cls(mode, labels, numbers, of_groups)
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         """The groups, or else the samples."""
         return len(self.strata)
 
     def describe(self) -> str:
-        what = "indices" if self.count == len(self.groups) else "groups"
-        return f"{self.count} {what} of mode {self.mode!r}"
+        what = "indices" if self.size == len(self.groups) else "groups"
+        return f"{self.size} {what} of mode {self.mode!r}"
 
     def require(self, least: int, purpose: str) -> None:
-        if self.count < least:
+        if self.size < least:
             raise ValueError(
                 f"Too few samples: {purpose} needs at least {least}, and there are "
                 f"{self.describe()}. Name another mode, if one holds repeated measurements."
@@ -62,7 +62,7 @@ class Samples(NamedTuple):
 
     def folds(self, count: int, rng: np.random.Generator) -> list[np.ndarray]:
         """The samples of each of several random parts, which share out every stratum evenly."""
-        order = np.lexsort((rng.random(self.count), self.strata))
+        order = np.lexsort((rng.random(self.size), self.strata))
         parts = (np.argsort(order) % count)[self.groups]
         return [np.flatnonzero(parts == k) for k in range(count)]
 
@@ -71,7 +71,7 @@ class Samples(NamedTuple):
 
         `fractional` frequencies are those of the Bayesian bootstrap (Rubin 1981), and never zero.
         """
-        found = np.empty((count, self.count))
+        found = np.empty((count, self.size))
         for stratum in range(self.strata.max() + 1):
             size = (within := self.strata == stratum).sum()
             if fractional:
@@ -86,11 +86,9 @@ def obstacle(sets: Mapping[str, Data], mode: str) -> str | None:
     axes = {name: own.modes.index(mode) for name, own in sets.items() if mode in own.modes}
     if twice := [name for name in axes if sets[name].modes.count(mode) > 1]:
         return f"{listed(twice)} has it twice"
-    first, *others = [
-        own for n, k in axes.items() if (own := sets[n].labels.get(k)) is not None
-    ] or [()]
+    labels = [own for n, k in axes.items() if (own := sets[n].labels.get(k)) is not None]
     lengths = {sets[name].values.shape[axis] for name, axis in axes.items()}
-    if len(lengths) > 1 or not all(np.array_equal(first, other) for other in others):
+    if len(lengths) > 1 or not all(np.array_equal(labels[0], other) for other in labels[1:]):
         return f"under its coupling, {listed(axes)} have different indices"
     return None
 

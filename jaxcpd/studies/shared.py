@@ -19,8 +19,6 @@ from jaxcpd.objective.term import Term
 from jaxcpd.problem.problem import Problem
 from jaxcpd.studies.base import Setting, Study
 
-Pattern = dict[str, list[int]]
-
 
 class Sharing(Study, dict[str, list[int]]):
     """A dict of each data set's components, for `fit(rank=)`, which keeps its evidence.
@@ -56,7 +54,8 @@ class Sharing(Study, dict[str, list[int]]):
 
     def rows(self) -> list[list[str]]:
         def cell(seen: bool, evidence: float) -> str:
-            return ("yes" if seen else "no") + f" ({evidence:.2g})" * math.isfinite(evidence)
+            number = format(evidence, ".2f" if evidence < 10 else ".0f")
+            return ("yes" if seen else "no") + f" ({number})" * math.isfinite(evidence)
 
         return [["data set", *map(str, range(self.evidence.shape[1]))]] + [
             [name, *(cell(k in own, value) for k, value in enumerate(row))]
@@ -149,7 +148,7 @@ class _Elimination(NamedTuple):
 
     def _costs(self, result: Result) -> dict[tuple[str, int], float]:
         """About what each loss of a component would cost, if one other factor makes up for it."""
-        costs, pattern = {}, result.components
+        costs, pattern = dict[tuple[str, int], float](), result.components
         for term in self.problem.objective.terms:
             (weights, factors), own = result[term.name], pattern[term.name]
             factors = list(map(np.nan_to_num, factors))
