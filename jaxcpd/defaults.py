@@ -12,6 +12,8 @@ STORED_BLOCK = 2**22
 """Entries read from a store at once: enough to hide its latency, in 32 MB."""
 DEVICE_BLOCK = 2**26
 """Entries widened at once on an accelerator, in 0.5 GB."""
+WORTH_DEVICE_PASSES = 2**28
+"""With fewer entries, a copy to the host and passes there are over before a device has compiled."""
 WORTH_LOADING = 2**22
 """Up to this many entries, a variable of a file is read once rather than at every pass."""
 TEMPORARY = 2**22
@@ -260,12 +262,15 @@ NUMPY_BATCH_SIZE = 2**16
 """The entries of its factors beyond which a sweep's arrays no longer stay in cache."""
 BATCH_WORK, CPU_WIDTH = 1e6, (8, 32)
 """On a CPU, a compiled batch with more work than this, or more starts, is no faster."""
+ACCELERATOR_WORK = 2e9
+"""From this work in a sweep over all starts, an accelerator makes up for its longer compilation."""
 ACCELERATOR_BATCH_WORK, ACCELERATOR_WIDTH = 1e9, 4096
 """An accelerator is idle without far wider batches."""
 BATCHES, SCRATCH = 8, 1e9
 """The most batches that are under way at once, and the most bytes that several may need."""
-CHUNK_WORK = 1e9
-"""The work between two returns to Python, where Ctrl-C and the progress bar act."""
+CHUNK_WORK, ACCELERATOR_CHUNK_WORK = 1e9, 2e11
+"""The work between two returns to Python, where Ctrl-C and the progress bar act. An accelerator
+does far more in that time, and each return copies its states to the host and back."""
 SHORTEST_CHUNK, LONGEST_CHUNK = 20, 320
 """Steps in a chunk: enough to tell a start's pace, and few enough to end lost ones soon."""
 STACKED = 3

@@ -18,6 +18,7 @@ from jaxcpd.couplings.penalty import Penalty
 from jaxcpd.data.progress import showing
 from jaxcpd.distributed.executor import executor_for
 from jaxcpd.linalg.arrays import usual_settings
+from jaxcpd.linalg.devices import host_by_default
 from jaxcpd.problem.prepare import prepare
 from jaxcpd.problem.prepared import Model
 from jaxcpd.solvers.base import Solver
@@ -85,6 +86,7 @@ def fit(
     model = Model(couplings, constraints, penalties, tie_weights, decided(shrink))
     with (
         jax.set_mesh(None),
+        host_by_default(),
         executor_for(mesh, solver) as executor,
         jax.enable_x64(True),
         usual_settings(),

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 from jaxcpd.linalg.arrays import Array, Tree, precise
+from jaxcpd.linalg.devices import default_device, is_accelerator
 from jaxcpd.linalg.programs import compiled
 from jaxcpd.multistart.plan import choose
 from jaxcpd.objective.objective import Objective
@@ -46,7 +47,7 @@ def als_step(problem: Problem, params: Tree, update: Update = "exact") -> Tree:
 @jax.custom_jvp
 def _optimum(objective: Objective, solvers: Solvers, params: Tree) -> tuple[Tree, Status]:
     """On a CPU, the members of a `vmap` run in turn, so that none waits for the slowest."""
-    return (_in_turn if jax.default_backend() == "cpu" else _run)(objective, solvers, params)
+    return (_run if is_accelerator(default_device()) else _in_turn)(objective, solvers, params)
 
 
 @jax.custom_batching.custom_vmap

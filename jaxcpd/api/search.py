@@ -201,9 +201,6 @@ def _revised_sigmas(found: Found) -> dict[str, float]:
 def _check_memory(objective: Objective, count: int) -> None:
     size = count * (24 * objective.size + 2000)
     fits_in_memory(size, f"Keeping {count} starts", "Use fewer starts.")
-    fits_in_memory(
-        objective.scratch, "Fitting data of this size as it is", "Use compression=Joint()."
-    )
 
 
 def _finite(outcome: Outcome) -> Outcome:

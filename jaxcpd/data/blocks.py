@@ -13,6 +13,7 @@ from jaxcpd.data import progress
 from jaxcpd.data.stored import Index, Kept, Kernel, Values, mapping_of, unmasked
 from jaxcpd.data.threads import parallel_map, worker_threads
 from jaxcpd.linalg.arrays import Array, double
+from jaxcpd.linalg.devices import chosen_device, is_accelerator
 
 
 def reduce_blocks(
@@ -112,7 +113,11 @@ def _cuts(values: Values, entries: int) -> list[tuple[slice, ...]]:
 
 
 def _on_accelerator(values: Values) -> bool:
-    return isinstance(values, jax.Array) and any(d.platform != "cpu" for d in values.devices())
+    """Whether passes run on one. Otherwise they read a copy on the host, which JAX keeps."""
+    if not (isinstance(values, jax.Array) and any(map(is_accelerator, values.devices()))):
+        return False
+    chosen = chosen_device()
+    return values.size >= defaults.WORTH_DEVICE_PASSES if chosen is None else is_accelerator(chosen)
 
 
 def _block_shape(values: Values, entries: int) -> list[int]:

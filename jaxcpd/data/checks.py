@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.linalg.arrays import double, is_traced
+from jaxcpd.linalg.devices import Device, memory_of
 
 
 def whole(value: Any, what: str, least: int = 1) -> int:
@@ -64,11 +65,15 @@ def physical_memory() -> float:
     return min(limit for limit in limits if limit > 0)
 
 
-def fits_in_memory(size: float, what: str, remedy: str) -> None:
-    """Refuse work that needs more bytes than the process may have."""
-    if size > defaults.SURELY_FITS and size > (memory := physical_memory()):
+def fits_in_memory(size: float, what: str, remedy: str, device: Device = None) -> None:
+    """Refuse work that needs more bytes than the process may have, here or on a device."""
+    if size <= defaults.SURELY_FITS:
+        return
+    own = None if device is None else memory_of(device)
+    place, memory = (device, own) if own else ("this machine", physical_memory())
+    if size > memory:
         raise ValueError(
-            f"{what} needs about {size / 2**30:,.0f} GiB, and this machine has "
+            f"{what} needs about {size / 2**30:,.0f} GiB, and {place} has "
             f"{memory / 2**30:,.0f} GiB. {remedy}"
         )
 

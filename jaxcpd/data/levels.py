@@ -49,6 +49,7 @@ class Levels(NamedTuple):
 def broadcasting(name: str, what: str, array: Values, shape: tuple[int, ...]) -> Array:
     """An array of sigmas or offsets, with as many axes as the values."""
     array = unmasked(in_memory(array)) if hasattr(array, "shape") else np.asarray(array)
+    array = array if is_traced(array) else np.asarray(array)  # JAX would compile each operation.
     if array.dtype.kind not in "iuf":
         raise TypeError(
             f"The {what} of data set {name!r} must hold real numbers, not {array.dtype}."

@@ -18,6 +18,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from jaxcpd import defaults
+from jaxcpd.linalg.devices import with_settings
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -59,6 +60,7 @@ def parallel_map(work: Callable[[T], U], items: Iterable[T], most: float = math.
         yield from map(work, items)
         return
     (pool, count), running = ours, collections.deque[Future[U]]()
+    work = with_settings(work)
     for item in items:
         running.append(pool.submit(contextvars.copy_context().run, _alone, work, item))
         if len(running) == min(2 * count, most):

@@ -64,7 +64,8 @@ class OverDataSets(Compiled):
     def __init__(
         self, objective: Objective, solver: ALS, starts: int, processes: Processes
     ) -> None:
-        super().__init__(objective.work, starts)
+        share, device = objective.scratch // processes.mesh.size, processes.mesh.local_devices[0]
+        super().__init__(objective.work, share, starts, device, 1)
         self.source, self.processes, self.mesh = objective.loaded(), processes, processes.mesh
         self.solver = changed(recast(solver, NetworkALS), consensus=None)
         self._like: Tree = None

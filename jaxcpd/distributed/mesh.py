@@ -12,6 +12,7 @@ from jaxcpd.distributed.data_sets import OverDataSets, kinds_of
 from jaxcpd.distributed.network import AXIS
 from jaxcpd.distributed.nodes import objection_to_nodes
 from jaxcpd.linalg.arrays import Tree, on_host
+from jaxcpd.linalg.devices import default_device
 from jaxcpd.linalg.programs import compiled
 from jaxcpd.multistart.executor import Executor
 from jaxcpd.multistart.placement import OnDevice, Placement
@@ -28,7 +29,7 @@ class MeshExecutor(Executor):
     """This process's place among those of the mesh, and how many there are."""
 
     def __init__(self, mesh: Mesh | None) -> None:
-        devices = jax.local_devices()[:1] if mesh is None else mesh.devices.flat
+        devices = [default_device()] if mesh is None else mesh.devices.flat
         self.mesh = Mesh(np.array(sorted(devices, key=lambda d: d.process_index)), (AXIS,))
         self.spreads_starts = mesh is not None and "starts" in mesh.axis_names
 
@@ -71,7 +72,7 @@ class OverStarts(OnDevice):
 
     def __init__(self, objective: Objective, solver: Solver, starts: int, mesh: Mesh) -> None:
         self.mesh = mesh
-        super().__init__(objective, solver, starts, mesh.size)
+        super().__init__(objective, solver, starts, list(mesh.devices.flat))
 
     def put(self, tree: Tree) -> Tree:
         return jax.device_put(tree, NamedSharding(self.mesh, PartitionSpec()))

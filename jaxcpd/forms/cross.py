@@ -5,6 +5,7 @@ fibres that run through the sub-tensor.
 """
 
 import math
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,10 +20,11 @@ from jaxcpd.forms.margins import Margins
 from jaxcpd.forms.masked import Masked, as_form
 from jaxcpd.forms.outliers import median_deviation
 from jaxcpd.forms.robust import Robust
-from jaxcpd.linalg.arrays import Array, Scalar, add_up, double
+from jaxcpd.linalg.arrays import Array, Scalar, add_up, double, namespace, pad
 from jaxcpd.linalg.cp import expand, parameters
 from jaxcpd.linalg.node import changed
 from jaxcpd.linalg.products import Memo, gram, unfold
+from jaxcpd.linalg.programs import compiled
 from jaxcpd.linalg.solves import Quadratic, invert
 from jaxcpd.linalg.subspaces import leading
 
@@ -164,10 +166,19 @@ def _fibres(values: Values, rows: tuple[np.ndarray, ...]) -> list[np.ndarray]:
             goals = [own if k == axis else here[k][own] for k, own in enumerate(taken)]
             shape = [length if k == axis else len(own) for k, own in enumerate(rows)]
             parts.append(np.zeros(shape, double(block.dtype)))
-            parts[-1][np.ix_(*goals)] = block[np.ix_(*taken)]
+            parts[-1][np.ix_(*goals)] = _sub_tensor(block, taken, shape)
         return parts
 
     return reduce_blocks(values, kernel, [(axis,) for axis in range(len(rows))])
+
+
+def _sub_tensor(block: Array, rows: list[np.ndarray], most: list[int]) -> np.ndarray:
+    """On a device the `most` rows are taken, so that one program serves every block."""
+    if namespace(block) is np:
+        return block[np.ix_(*rows)]
+    padded = np.ix_(*(pad(own, [length]) for own, length in zip(rows, most)))
+    found = np.asarray(compiled(operator.getitem, block, padded))
+    return found[tuple(slice(len(own)) for own in rows)]
 
 
 def _masked(source: Source, values: np.ndarray, index: Index) -> Masked:

@@ -14,6 +14,7 @@ from jaxcpd.forms.faults import NotFinite
 from jaxcpd.forms.projection import Projection, one_pass
 from jaxcpd.linalg.arrays import Array, Scalar, double, hermitian, is_traced, namespace, squared
 from jaxcpd.linalg.products import unfold
+from jaxcpd.linalg.programs import compiled
 from jaxcpd.linalg.subspaces import leading, probe
 
 
@@ -145,11 +146,18 @@ def _picked(block: Array, axis: int, places: list[np.ndarray], positions: np.nda
     """A block's part of the fibres, still along their axis; zero for those that miss the block."""
     local = [place[rows] for k, (place, rows) in enumerate(zip(places, positions)) if k != axis]
     inside = np.all(np.array(local) >= 0, axis=0)
-    fibres = namespace(block).moveaxis(block, axis, -1)[tuple(rows[inside] for rows in local)]
+    if namespace(block) is np:
+        fibres = _along(block, [rows[inside] for rows in local], axis)
+    else:  # Taking those that miss the block too keeps the shapes, and so the program.
+        fibres = np.asarray(compiled(_along, block, local, axis=axis))[inside]
     if not np.isfinite(fibres).all():
         raise NotFinite
     shape = [1] * block.ndim
     shape[axis], shape[axis - 1] = block.shape[axis], len(inside)
     part = np.zeros(shape, double(block.dtype))
-    np.moveaxis(part, (axis - 1, axis), (-2, -1))[..., inside, :] = np.asarray(fibres)
+    np.moveaxis(part, (axis - 1, axis), (-2, -1))[..., inside, :] = fibres
     return part
+
+
+def _along(block: Array, rows: list[np.ndarray], axis: int) -> Array:
+    return namespace(block).moveaxis(block, axis, -1)[tuple(rows)]

@@ -104,13 +104,12 @@ def _stream(
     whole = [axis for axis, basis in enumerate(bases) if basis is None]
 
     def kernel(block: Array, index: Index) -> list[Array]:
-        xp = namespace(block)
         rows = [None if b is None else b[rows] for b, rows in zip(bases, index)]
-        products = project_all_but_one if xp is np else _on_device
-        energy = xp.vdot(block, block).real if measure else np.zeros(())
-        if not np.isfinite(energy):
-            raise NotFinite
-        return [energy, *(products(block, rows) if axes else [block])]
+        if namespace(block) is np:
+            energy = _finite(np.vdot(block, block).real if measure else np.zeros(()))
+            return [energy, *(project_all_but_one(block, rows) if axes else [block])]
+        energy, parts = compiled(_energy_and_sides, block, rows)
+        return [_finite(energy), *(parts or [block])]
 
     kept = [(), *([(axis, *whole) for axis in axes] or [tuple(whole)])]
     thin = any(basis is not None and 8 * basis.shape[1] <= len(basis) for basis in bases)
@@ -118,6 +117,13 @@ def _stream(
     return parts, np.sqrt(energy)
 
 
-def _on_device(block: Array, bases: Sequence[Array | None]) -> list[Array]:
-    with jax.default_matmul_precision("highest"):
-        return compiled(project_all_but_one, block, bases)
+def _finite(energy: Array) -> Array:
+    if not np.isfinite(energy):
+        raise NotFinite
+    return energy
+
+
+def _energy_and_sides(block: Array, bases: Sequence[Array | None]) -> tuple[Array, list[Array]]:
+    """One program serves every pass on a device."""
+    whole = all(basis is None for basis in bases)
+    return squared(block).sum(), [] if whole else project_all_but_one(block, bases)

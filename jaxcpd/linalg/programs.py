@@ -13,6 +13,7 @@ import jax
 
 from jaxcpd import defaults
 from jaxcpd.linalg.arrays import Array, Tree, precise
+from jaxcpd.linalg.devices import default_device, is_accelerator
 from jaxcpd.linalg.node import signature
 
 _programs: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
@@ -27,7 +28,7 @@ def compiled(function: Callable[..., Tree], /, *arguments: Tree, **options: Hash
 def compiled_lightly(function: Callable[..., Tree], /, *arguments: Tree) -> Tree:
     """`compiled` outside any trace, with less optimisation on a CPU."""
     level = {"xla_backend_optimization_level": defaults.CPU_OPTIMISATION}
-    flags = level if jax.default_backend() == "cpu" else None
+    flags = None if is_accelerator(default_device()) else level
     return _program(function, arguments, {}, flags)(*jax.tree.leaves(arguments))
 
 

@@ -116,7 +116,7 @@ def _time_allowed(converged: list[tuple[float, int]], least: float, count: int) 
 
 def _sizes(objective: Objective, solver: Solver, placement: Placement) -> tuple[int, int, int]:
     """How many starts may be under way, and the fewest and most steps in a chunk."""
-    affordable = defaults.CHUNK_WORK / placement.work
+    affordable = placement.chunk_work / placement.work
     batches = min(affordable, defaults.SCRATCH / objective.scratch, defaults.BATCHES)
     longest = max(int(min(affordable, defaults.LONGEST_CHUNK) // solver.effort()), 1)
     return placement.width * max(int(batches), 1), min(longest, defaults.SHORTEST_CHUNK), longest

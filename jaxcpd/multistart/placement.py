@@ -3,15 +3,17 @@
 import abc
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxcpd import defaults
+from jaxcpd.data.checks import fits_in_memory
 from jaxcpd.data.threads import parallel_map, worker_threads
 from jaxcpd.linalg.arrays import Array, Tree, on_host
+from jaxcpd.linalg.devices import Device, device_for, is_accelerator
 from jaxcpd.linalg.programs import compiled_lightly, result_shapes
 from jaxcpd.linalg.trees import joined, replaced_rows, rows_of
 from jaxcpd.objective.objective import Objective
@@ -26,10 +28,12 @@ class Placement(abc.ABC):
     Attributes:
         width: The starts in a batch.
         work: The multiplications that a sweep over a batch takes on one device.
+        chunk_work: Those that it may do before it returns to Python.
     """
 
     width: int
     work: int
+    chunk_work = defaults.CHUNK_WORK
 
     @abc.abstractmethod
     def begin(self, params: Tree, frequencies: Array | None = None) -> State:
@@ -108,13 +112,17 @@ class OnNumPy(Placement):
 class Compiled(Placement):
     """Every batch has one width, so that one program serves. It also begins the new starts."""
 
-    def __init__(self, work: int, starts: int, devices: int = 1) -> None:
-        each = math.ceil(starts / devices)
-        if jax.default_backend() == "cpu":
+    def __init__(self, work: int, scratch: int, starts: int, device: Device, devices: int) -> None:
+        """The starts are shared out over so many `devices`, of which `device` is one."""
+        what = "Fitting data of this size as it is"
+        fits_in_memory(scratch, what, "Use compression=Joint().", device)
+        self.device, each = device, math.ceil(starts / devices)
+        if is_accelerator(device):
+            most = min(defaults.ACCELERATOR_BATCH_WORK // work, defaults.ACCELERATOR_WIDTH)
+            self.chunk_work = defaults.ACCELERATOR_CHUNK_WORK
+        else:
             widest = int(np.clip(each // defaults.BATCHES, *defaults.CPU_WIDTH))
             most = min(defaults.BATCH_WORK // work, widest)
-        else:
-            most = min(defaults.ACCELERATOR_BATCH_WORK // work, defaults.ACCELERATOR_WIDTH)
         width = even_width(each, most)
         self.width, self.work = devices * width, work * width
 
@@ -144,15 +152,24 @@ class Compiled(Placement):
 
 
 class OnDevice(Compiled):
-    """JAX's default device has the whole objective, with alike data sets stacked."""
+    """A device has the whole objective, with alike data sets stacked."""
 
-    def __init__(self, objective: Objective, solver: Solver, starts: int, devices: int = 1) -> None:
-        super().__init__(objective.work, starts, devices)
+    def __init__(
+        self, objective: Objective, solver: Solver, starts: int, devices: Sequence[Device] = ()
+    ) -> None:
+        heavy = objective.work * starts * solver.effort() >= defaults.ACCELERATOR_WORK
+        devices = devices or [device_for(heavy, objective.scratch)]
+        super().__init__(objective.work, objective.scratch, starts, devices[0], len(devices))
         self.objective, self.solver = self.put(packed(objective.loaded())), solver
 
     def put(self, tree: Tree) -> Tree:
         """A compiled call takes a small array from the host much faster than `device_put` does."""
-        return jax.tree.map(lambda x: jax.device_put(x) if np.size(x) > defaults.PUT else x, tree)
+
+        def placed(leaf: Any) -> Any:
+            moves = isinstance(leaf, jax.Array) or np.size(leaf) > defaults.PUT
+            return jax.device_put(leaf, self.device) if moves else leaf
+
+        return jax.tree.map(placed, tree)
 
     def pack(self, params: Tree) -> Tree:
         return self.objective.pack(params, axis=1)
@@ -161,28 +178,18 @@ class OnDevice(Compiled):
         return self.objective.unpack(states.iterate.params, axis=1)
 
     def carry(self, packed: Tree) -> Tree:
-        return result_shapes(_first_carry, self.objective, self.solver, packed)
+        with jax.default_device(self.device):
+            return result_shapes(_first_carry, self.objective, self.solver, packed)
 
     def run(self, batch: State, count: int) -> State:
-        return on_host(compiled_lightly(advance_batch, self.objective, self.solver, batch, count))
+        with jax.default_device(self.device):
+            ended = compiled_lightly(advance_batch, self.objective, self.solver, batch, count)
+        return on_host(ended)
 
     def each(self, function: Callable[[Tree], State], batches: list[Tree]) -> list[State]:
-        if jax.default_backend() != "cpu":
+        if is_accelerator(self.device):
             return list(map(function, batches))
-        config: Any = jax.config
-        x64, device = config.jax_enable_x64, config.jax_default_device
-        precision = config.jax_default_matmul_precision
-
-        def with_settings(batch: State) -> State:
-            """These belong to the calling thread."""
-            with (
-                jax.enable_x64(x64),
-                jax.default_device(device),
-                jax.default_matmul_precision(precision),
-            ):
-                return function(batch)
-
-        return super().each(with_settings, batches)
+        return super().each(function, batches)
 
 
 def _contiguous(leaf: Any) -> Any:

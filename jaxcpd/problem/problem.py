@@ -25,6 +25,7 @@ from jaxcpd.forms.choice import with_values
 from jaxcpd.forms.sampled import sampled
 from jaxcpd.linalg.arrays import Array, Tree, double, is_traced, narrowed, precise
 from jaxcpd.linalg.cp import CP
+from jaxcpd.linalg.devices import host_by_default
 from jaxcpd.linalg.node import changed
 from jaxcpd.multistart.executor import LOCAL
 from jaxcpd.multistart.starts import random_models
@@ -71,7 +72,8 @@ class Problem(Prepared):
         shrink: Any = None,
     ) -> None:
         model = Model(couplings, constraints, penalties, tie_weights, shrink)
-        self._prepare(data, rank, model, LOCAL)
+        with host_by_default():
+            self._prepare(data, rank, model, LOCAL)
 
     def tree_flatten(self) -> tuple[tuple, tuple]:
         return (in_memory(self.objective), self.requests), (

@@ -22,7 +22,8 @@ def few(monkeypatch):
 
 def alive():
     gc.collect()
-    return len(jax.devices()[0].client.live_executables())
+    clients = {device.client for device in jax.devices() + jax.devices("cpu")}
+    return sum(len(client.live_executables()) for client in clients)
 
 
 def test_the_programs_used_last_are_kept_and_the_others_freed(compilations):
