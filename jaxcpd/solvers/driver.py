@@ -59,7 +59,8 @@ class State(NamedTuple):
 def begin(
     objective: Objective, solver: Solver, params: Tree, frequencies: Array | None = None
 ) -> State:
-    objective = objective.resampled(frequencies)
+    if frequencies is not None:
+        objective = objective.resampled(frequencies)
     error = objective.error(params)
     xp = namespace(error)
     iterate = Iterate(params, error, xp.full_like(error, np.inf), solver.init(objective, params))
@@ -70,7 +71,8 @@ def begin(
 def advance(objective: Objective, solver: Solver, state: State, count: int) -> State:
     """Take up to `count` steps. A step to a non-finite loss is undone, and ends the start."""
     xp, first = namespace(state.steps), state.steps
-    objective = objective.resampled(state.frequencies)
+    if state.frequencies is not None:
+        objective = objective.resampled(state.frequencies)
 
     def running(state: State) -> Array:
         return (state.code == int(Code.RUNNING)) & (state.steps - first < count)
