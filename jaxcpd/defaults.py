@@ -478,9 +478,12 @@ FEWEST_TO_SPLIT, FEWEST_TO_DRAW = 4, 3
 """With fewer samples, a half is only a matrix, or a variance has one degree of freedom."""
 LEFT_OUT = 1e-4
 """The frequency of a sample that was not drawn: enough to get scores, and no say in the rest."""
-DRAW_SETTLED, DRAW_STEPS = 1e-4, (400, 50)
-"""A draw ends once a step gains this share of the noise's variance, so moves by a hundredth of a
-standard error; or after so many steps of the first solver, and of any second."""
+DRAW_SETTLED = 1e-8, 1e-2
+"""A draw ends once a step gains the second share of the noise's variance, times the cube of the
+least eigenvalue of the cosines; but at least the first. Errors then came within 1% of their limits
+at cosines from 0.5 to 0.99."""
+DRAW_STEPS = 400, 50
+"""Or after so many steps of the first solver, and of any second."""
 DRAW_COLUMNS = 128
 """The columns of a batch of draws from which a product with the data runs at BLAS's full speed."""
 REPAIRS, FAILED_REPAIRS = 20, 4

@@ -352,6 +352,27 @@ def pure() -> None:
             print(f"| {label} | {1e3 * batch:.0f} ms | `fit` | {batch / fit:.1f} |")
 
 
+def studies(folder: Path) -> None:
+    """Each study with its defaults, over a warm fit of the same data."""
+    cases = [case for case in real(folder) if not case.label.startswith("Serology")]
+    for length, rank, cosine in ((50, 3, 0.5), (100, 5, 0.9), (200, 10, 0.5)):
+        label = f"Two {length}^3, rank {rank}, cosine {cosine}"
+        cases.append(
+            Case(label, problem(length, rank, cosine, 10 + 10 * (cosine > 0.5))[0], rank, {})
+        )
+    print("| work | warm fit | 200 draws | in fits | five splits | in fits |\n" + "|---" * 6 + "|")
+    for label, data, rank, _, options, _ in cases:
+        fit, draws, halves = (
+            functools.partial(study, data, rank, **options)
+            for study in (cpd.fit, cpd.bootstrap, cpd.split_half)
+        )
+        fit()
+        turns = [[timed(fit, 3)[0], timed(draws)[0], timed(halves)[0]] for _ in range(3)]
+        one, *others = np.median(turns, axis=0)
+        cells = " | ".join(f"{seconds:.2g} s | {seconds / one:.0f}" for seconds in others)
+        print(f"| {label} | {one:.2g} s | {cells} |", flush=True)
+
+
 def growth() -> None:
     """From two 100^3 tensors of rank 5 with 8 starts, one thing changed at a time."""
     cases = {
@@ -427,7 +448,9 @@ def lengths() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    about = "real, synthetic, floors, imperfect, linear, pure, growth, compiling or lengths"
+    about = (
+        "real, synthetic, floors, imperfect, linear, pure, studies, growth, compiling or lengths"
+    )
     parser.add_argument("parts", nargs="*", help=f"{about}; by default all")
     about = "the folder of nway/, milk/, serology/ and brain/; absent sets are skipped"
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help=about)
@@ -441,6 +464,7 @@ def main() -> None:
         "imperfect": imperfect,
         "linear": lambda: linear(options.data),
         "pure": pure,
+        "studies": lambda: studies(options.data),
         "growth": growth,
         "compiling": compiling,
         "lengths": lengths,

@@ -8,9 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import jaxcpd as cpd
-from jaxcpd.api.select import RankStudy
 from jaxcpd.results.record import Record
 from jaxcpd.results.start_table import StartTable
+from jaxcpd.studies.bootstrap import Bootstrap
+from jaxcpd.studies.count import SharedCount
+from jaxcpd.studies.folds import CrossValidation
+from jaxcpd.studies.halves import SplitHalf
+from jaxcpd.studies.rank import RankStudy
+from jaxcpd.studies.shared import Sharing
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 
@@ -22,22 +27,24 @@ SECTIONS = {
     "Couplings": "Exact Noisy Fused Linear resampling Partial Subspace Independent Custom Penalty",
     "Constraints": "NonNegative Unimodal Simplex Orthogonal Fixed Proximal Sparse Smooth Ridge",
     "Solvers": "ALS Consensus GaussNewton LBFGS Optax",
-    "Checking a model": "select_rank count_shared core_consistency cramer_rao",
+    "Checking a model": "select_rank split_half bootstrap cross_validate find_shared count_shared "
+    "core_consistency cramer_rao",
     "Sensing": "sketch Sketch recover identifiability",
     "The pure layer": "Problem als_step solve Status",
     "Extending": "Coupling check_coupling Constraint",
 }
 
-RETURNED = {"Results": [StartTable], "Checking a model": [RankStudy]}
+STUDIES = [RankStudy, SplitHalf, Bootstrap, CrossValidation, Sharing, SharedCount]
+RETURNED = {"Results": [StartTable], "Checking a model": STUDIES}
 """Classes that users get, but never make."""
 
-WITH_METHODS = (cpd.Result, StartTable, RankStudy, cpd.Sketch, cpd.Coupling, cpd.Constraint)
+WITH_METHODS = (cpd.Result, StartTable, *STUDIES, cpd.Sketch, cpd.Coupling, cpd.Constraint)
 PROBLEM_METHODS = ("compress", "replace", "init", "loss", "models", "params", "project", "sample")
 
 
 def signature(thing: Any) -> str:
     """Without annotations, whose text differs between versions of Python."""
-    unmade = (cpd.Result, StartTable, RankStudy, cpd.FitWarning, cpd.Coupling, cpd.Constraint)
+    unmade = (cpd.Result, StartTable, *STUDIES, cpd.FitWarning, cpd.Coupling, cpd.Constraint)
     if isinstance(thing, property) or thing in unmade or not callable(thing):
         return ""
     parameters = [

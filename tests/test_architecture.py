@@ -70,7 +70,10 @@ def test_such_imports_are_found(code, fault, tmp_path):
 def test_only_distributed_knows_of_processes():
     graph = imports(ROOT)
     users = {name for name, others in graph.items() if any(".distributed." in m for m in others)}
-    assert {n for n in users if ".distributed." not in n} == {"jaxcpd.api.fit", "jaxcpd.api.select"}
+    assert {n for n in users if ".distributed." not in n} == {
+        "jaxcpd.api.fit",
+        "jaxcpd.studies.base",
+    }
     for path in ROOT.glob("jaxcpd/**/*.py"):
         asks = re.search(r"process_(index|count)|multi_process", path.read_text(encoding="utf-8"))
         assert not asks or path.parent.name == "distributed", path

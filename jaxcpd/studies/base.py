@@ -117,6 +117,14 @@ class Setting(NamedTuple):
         }
         return self._replace(sets=self.sets | sets)
 
+    def part(self, rank: Any) -> Problem:
+        """The `problem` of a setting that has only some of the samples."""
+        try:
+            return self.problem(rank)
+        except (TypeError, ValueError) as error:
+            error.add_note("This arose in a half or a fold, which has only some of the samples.")
+            raise
+
     def of_samples(self, mode: str, rows: np.ndarray) -> "Setting":
         """For some indices of a mode."""
         modes = {name: own.modes for name, own in self.sets.items()}

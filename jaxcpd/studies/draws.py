@@ -6,14 +6,15 @@ from jaxcpd import defaults
 from jaxcpd.forms.resampled import for_draws
 from jaxcpd.forms.sides import Sides
 from jaxcpd.linalg.arrays import Scalar, Tree, on_host
-from jaxcpd.linalg.cp import absorb
+from jaxcpd.linalg.cp import absorb, normalise
 from jaxcpd.linalg.node import changed, static
+from jaxcpd.linalg.products import gram
 from jaxcpd.multistart.batches import Start
 from jaxcpd.multistart.executor import Executor
 from jaxcpd.multistart.placement import OnNumPy, Placement, even_width
 from jaxcpd.multistart.plan import Plan, choose, multistart
 from jaxcpd.multistart.starts import Given
-from jaxcpd.objective.objective import Objective
+from jaxcpd.objective.objective import Models, Objective
 from jaxcpd.solvers.als import ALS
 from jaxcpd.solvers.base import Solver
 from jaxcpd.solvers.sweep import sweep
@@ -50,7 +51,7 @@ def refits(
     solvers = tuple(own.for_refinement() for own in choose(objective, solver))
     if solver is None:
         solvers = tuple(changed(s, max_steps=n) for s, n in zip(solvers, defaults.DRAW_STEPS))
-    plan = Plan(solvers, _ForDraws(), negligible=defaults.DRAW_SETTLED * dispersion)
+    plan = Plan(solvers, _ForDraws(), negligible=_settled(local) * dispersion)
     points = Given([params] * len(frequencies), np.maximum(frequencies, defaults.LEFT_OUT))
     ends = multistart(objective, points, plan, "fitting draws").starts
     if is_exchangeable(whole, mode):
@@ -59,6 +60,16 @@ def refits(
     points, plan = Given([end.params for end in ends]), plan._replace(solvers=(_Scoring(mode),))
     scored = multistart(objective, points, plan, "scoring draws").starts
     return [end._replace(params=own.params) for end, own in zip(ends, scored)]
+
+
+def _settled(models: Models) -> float:
+    """The gain that ends a draw, over the noise's variance. ALS crawls where columns are collinear.
+
+    Those directions vary most, so stopping short of them would shrink the errors that matter.
+    """
+    units = [normalise(model).factors for model in models.values()]
+    least = min(np.linalg.eigvalsh(gram(own, k))[0] for own in units for k in range(len(own)))
+    return float(np.clip(defaults.DRAW_SETTLED[1] * least**3, *defaults.DRAW_SETTLED))
 
 
 class _Scoring(ALS):

@@ -155,7 +155,7 @@ def cross_validate(
     def fold(rows: np.ndarray) -> tuple[Result, np.ndarray, np.ndarray]:
         rest = setting.of_samples(mode, np.setdiff1d(np.arange(len(samples.groups)), rows))
         sets = {name: _prepared(own, setting.sets[name], mode) for name, own in rest.sets.items()}
-        problem = rest._replace(sets=sets).problem(rank)
+        problem = rest._replace(sets=sets).part(rank)
         _check_linked(problem.objective, target, mode)
         result = quiet_fit(problem, **setting.search)
         return result, *_predicted(

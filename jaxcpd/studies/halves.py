@@ -137,7 +137,7 @@ class Halves(NamedTuple):
         return cls(setting.from_scratch(), samples.mode, rows)
 
     def problem(self, rows: np.ndarray, rank: Any, couplings: Mapping[str, Coupling]) -> Problem:
-        return self.setting.of_samples(self.mode, rows).coupled(couplings).problem(rank)
+        return self.setting.of_samples(self.mode, rows).coupled(couplings).part(rank)
 
     @property
     def splits(self) -> int:
