@@ -191,7 +191,7 @@ CENTRED = 0.05
 """Non-negative scores explain more than this share of a constant, unless they are very sparse."""
 DROWNED, SPOILED = 0.15, 0.5
 """A note is due if coupling costs a data set the first share of itself, and adds the second to its
-residual. Real studies at a sound rank stay below that: the tutorial's glycans gain 0.4."""
+residual. Real studies at a sound rank stay below that: serology's glycans gain 0.4."""
 MEMORISED = 0.5
 """A table that is explained less than this misleads nobody."""
 
@@ -466,8 +466,8 @@ HALF_STARTS = 4
 """The starts for a half in a rank study, where another split makes up for a local optimum."""
 BETTER_HALF = 1e-5
 """A half takes the whole fit's optimum only for this gain, far above what its tolerance leaves."""
-REPLICATES = 0.85
-"""The match of halves from which a component replicates: a cosine of 0.92 in each of two modes."""
+REPLICATES = 0.9
+"""The match of halves from which a component replicates: the usual 0.95 in each of two modes."""
 SAMPLES_FOR_A_COMPONENT = 2
 """A half with fewer may lack a component by chance, so its failure to replicate proves little."""
 MATCHES = 0.7
@@ -478,12 +478,13 @@ FEWEST_TO_SPLIT, FEWEST_TO_DRAW = 4, 3
 """With fewer samples, a half is only a matrix, or a variance has one degree of freedom."""
 LEFT_OUT = 1e-4
 """The frequency of a sample that was not drawn: enough to get scores, and no say in the rest."""
-DRAW_SETTLED = 1e-8, 1e-2
+DRAW_SETTLED = 1e-6, 1e-2
 """A draw ends once a step gains the second share of the noise's variance, times the cube of the
 least eigenvalue of the cosines; but at least the first. Errors then came within 1% of their limits
-at cosines from 0.5 to 0.99."""
-DRAW_STEPS = 400, 50
-"""Or after so many steps of the first solver, and of any second."""
+at cosines from 0.5 to 0.997."""
+DRAW_STEPS, DRAW_NEWTON_STEPS, DRAW_SCORING = 1400, 50, 50
+"""Or after so many sweeps, fewer than would have it compiled; so many steps of Gauss-Newton; and so
+many sweeps over the scores alone."""
 DRAW_COLUMNS = 128
 """The columns of a batch of draws from which a product with the data runs at BLAS's full speed."""
 REPAIRS, FAILED_REPAIRS = 20, 4

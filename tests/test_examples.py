@@ -2,7 +2,6 @@
 
 import re
 import runpy
-import shutil
 import sys
 from pathlib import Path
 
@@ -117,8 +116,6 @@ def test_the_papers_figure():
 def test_the_manuals_code_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
     text, names = page.read_text(), {}
     monkeypatch.chdir(tmp_path)
-    if "serology.nc" in text:
-        shutil.copy(real_file("serology/prepared.nc"), "serology.nc")
     for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(code, names)
     for target, anchor in re.findall(r"\]\(([^)#\s]*)#?([^)\s]*)\)", text):

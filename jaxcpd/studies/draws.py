@@ -50,7 +50,8 @@ def refits(
     objective = changed(whole, terms=tuple(terms))
     solvers = tuple(own.for_refinement() for own in choose(objective, solver))
     if solver is None:
-        solvers = tuple(changed(s, max_steps=n) for s, n in zip(solvers, defaults.DRAW_STEPS))
+        most = defaults.DRAW_STEPS if solvers[-1].effort() == 1 else defaults.DRAW_NEWTON_STEPS
+        solvers = *solvers[:-1], changed(solvers[-1], max_steps=most)
     plan = Plan(solvers, _ForDraws(), negligible=_settled(local) * dispersion)
     points = Given([params] * len(frequencies), np.maximum(frequencies, defaults.LEFT_OUT))
     ends = multistart(objective, points, plan, "fitting draws").starts
@@ -78,7 +79,7 @@ class _Scoring(ALS):
     mode: str = static()
 
     def __init__(self, mode: str) -> None:
-        super().__init__(max_steps=defaults.DRAW_STEPS[1], accelerate=False)
+        super().__init__(max_steps=defaults.DRAW_SCORING, accelerate=False)
         self.mode = mode
 
     def shortfall(self, objective: Objective, params: Tree) -> Scalar:

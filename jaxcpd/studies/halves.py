@@ -30,7 +30,7 @@ class SplitHalf(Study):
         match: Splits x components, in the order of `result`: the product, over the other modes, of
             the cosines between the two halves' columns. Data sets are averaged by the share of
             each that the component explains.
-        replicates: For each component, whether its median match is at least 0.85.
+        replicates: For each component, whether its median match is at least 0.9.
         result: The fit of all the samples.
         halves: For each split, the two halves' {name: `CP`}, in the order and signs of `result`.
         samples: For each split, the indices that each half has.

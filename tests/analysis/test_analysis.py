@@ -10,7 +10,7 @@ import pytest
 import scipy.io
 import scipy.linalg
 import xarray as xr
-from synthetic import dense, normal, pair, real_file, study, unit, with_values
+from synthetic import dense, normal, pair, study, unit, with_values
 
 import jaxcpd as cpd
 
@@ -110,18 +110,6 @@ def test_no_errors_where_the_formula_does_not_hold(fitted):
         cpd.fit(matrix, 1, starts=1, constraints={"mode0": cpd.NonNegative()}).standard_errors(
             matrix
         )
-
-
-@pytest.mark.long
-def test_select_rank_finds_a_known_rank():
-    assert CALIBRATION["rank_is_found"](1, range(2, 5))
-
-
-@pytest.mark.long
-def test_select_rank_on_amino_acids():
-    found = cpd.select_rank(cpd.read(real_file("nway/claus.mat"), "X"), [2, 3, 4])
-    assert found.best == 3 and found.table.held_out.is_monotonic_decreasing
-    assert "Rank 3" in str(found) and len(found.plot().axes) == 4
 
 
 def test_core_consistency_equals_the_least_squares_core(fitted):

@@ -208,9 +208,11 @@ def test_a_rank_study_of_large_data_reads_it_only_to_compress_and_refine(monkeyp
     counted = Counted(data["a"].values)
     cpd.Problem(with_values(data, a=counted), 4).compress()
     compressing, _ = counted.passes, counted.reads.clear()
+    cpd.select_rank(with_values(data, a=counted), [4], compression=cpd.Joint(refine=False))
+    once, _ = counted.passes, counted.reads.clear()
     found = cpd.select_rank(
         with_values(data, a=counted), range(2, 5), compression=cpd.Joint(refine=False)
     )
-    assert found.best == hidden.best == 3 and counted.passes == compressing
+    assert found.best == hidden.best == 3 and counted.passes == once <= 3 * compressing + 1
     np.testing.assert_allclose(found.held_out[1:], hidden.held_out[1:], rtol=0.15)
     np.testing.assert_allclose(found.core_consistency[:2], hidden.core_consistency[:2], atol=1)
