@@ -1,7 +1,6 @@
 """Time jaxcpd beside its peers, and write the tables and the plot for the docs.
 
-jaxcpd runs its defaults, with all its starts, compression and refinement counted. JAX uses a GPU if
-it has one, and the data is then put there first.
+jaxcpd runs its defaults, with all its starts, compression and refinement counted.
 """
 
 import argparse
@@ -27,7 +26,6 @@ import peers
 import tensorly.datasets
 
 import jaxcpd as cpd
-from jaxcpd.linalg.node import changed
 
 COLD = """
 import numpy as np, jaxcpd as cpd
@@ -63,13 +61,6 @@ def problem(
     return data, truth
 
 
-def placed(data: dict[str, cpd.Data]) -> dict[str, cpd.Data]:
-    if jax.default_backend() == "cpu":
-        return data
-    with jax.enable_x64(True):
-        return {name: changed(own, values=jax.device_put(own.values)) for name, own in data.items()}
-
-
 def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
     """The median time, and the last answer."""
     times = []
@@ -84,7 +75,6 @@ def ours(
     data: dict[str, cpd.Data], rank: int, repeats: int = 5, **options: Any
 ) -> tuple[float, float, Any]:
     """The first call's time with nothing compiled, the warm time, and the result."""
-    data = placed(data)
     jax.clear_caches()
     first, _ = timed(lambda: cpd.fit(data, rank, **options))
     return first, *timed(lambda: cpd.fit(data, rank, **options), repeats)
@@ -138,7 +128,7 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def first_and_warm(case: Case) -> tuple[float, float, dict[str, list[np.ndarray]]]:
     warnings.simplefilter("ignore", cpd.FitWarning)
-    data = placed(case.data)
+    data = case.data
     first, result = timed(lambda: cpd.fit(data, case.rank, **case.options))
     warm, _ = timed(lambda: cpd.fit(data, case.rank, **case.options), 5 if first < 2 else 1)
     return first, warm, {n: [f[0] * w, *f[1:]] for n, (w, f) in result.models.items()}
@@ -272,7 +262,7 @@ def imperfect() -> None:
 
     def case(values: np.ndarray, fit: dict[str, Any] | None = None, **own: Any) -> Callable:
         data = {"a": cpd.Data(values, tuple("sij"), **own), "b": cpd.Data(b, tuple("skl"))}
-        return functools.partial(cpd.fit, placed(data), **{"rank": 6} | (fit or {}))
+        return functools.partial(cpd.fit, data, **{"rank": 6} | (fit or {}))
 
     def without(gaps: np.ndarray) -> Callable:
         return case(np.where(gaps, np.nan, a))

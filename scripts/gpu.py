@@ -14,6 +14,7 @@ import benchmark
 import jax
 
 import jaxcpd as cpd
+from jaxcpd.linalg.node import changed
 
 MODES = "CPU only", "default", "default, data on the GPU", "all on the GPU"
 
@@ -38,7 +39,8 @@ def measure(mode: str, data: dict[str, cpd.Data], rank: int, options: dict[str, 
     if mode == "CPU only":
         jax.config.update("jax_platforms", "cpu")
     elif mode != "default":
-        data = benchmark.placed(data)
+        with jax.enable_x64(True):
+            data = {n: changed(own, values=jax.device_put(own.values)) for n, own in data.items()}
         jax.block_until_ready([own.values for own in data.values()])
     with jax.default_device(jax.devices()[0] if mode == "all on the GPU" else None):
         first, _ = benchmark.timed(lambda: cpd.fit(data, rank, **options))

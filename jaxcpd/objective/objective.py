@@ -71,10 +71,8 @@ class Objective(Node):
         """With all data in memory."""
         return changed(self, terms=tuple(changed(t, form=t.form.loaded()) for t in self.terms))
 
-    def resampled(self, frequencies: Array | None) -> "Objective":
+    def resampled(self, frequencies: Array) -> "Objective":
         """With each sample counted so many times. Batch axes hold several draws."""
-        if frequencies is None:
-            return self
         terms = (changed(t, form=t.form.resampled(frequencies)) for t in self.terms)
         return changed(self, terms=tuple(terms))
 

@@ -82,10 +82,15 @@ class _Factors:
     def distinct(self, pair: Pair) -> list[int]:
         return [axis for axis in self.axes if axis not in self.collinear.get(pair, ())]
 
-    def energies(self, axis: int) -> np.ndarray:
-        """The Gram matrix of an axis's factor, over the most that a component of noise can have."""
-        edge = defaults.SEEN * noise_edge(list(map(len, self.factors))) * self.noise**2
-        return gram(self.factors, axis) * np.outer(self.weights, self.weights.conj()) / edge
+    def energies(self, axis: int) -> tuple[np.ndarray, np.ndarray]:
+        """The Gram matrix of an axis's factor, over what a component can take from noise.
+
+        First for a component whose column there is given, and then for one that is free.
+        """
+        lengths = list(map(len, self.factors))
+        own = gram(self.factors, axis) * np.outer(self.weights, self.weights.conj())
+        own = own / (defaults.SEEN * self.noise**2)
+        return own / noise_edge(lengths[:axis] + lengths[axis + 1 :]), own / noise_edge(lengths)
 
     def too_low(self, objective: Objective) -> list[int] | None:
         """The Kruskal ranks, if they are to blame for a failed condition and all modes are free."""
@@ -126,15 +131,14 @@ def _on_spares(objective: Objective, mode: Mode, found: Mapping[str, _Factors]) 
     alike = len(set(columns.values())) == 1 and columns.keys() <= found.keys()
     if not (mode.shared and alike) or mode.constraints or _is_ruled(mode) or objective.penalties:
         return None
-    single, energies = ~np.tri(len(columns[first]), dtype=bool), []
+    single, energies = ~np.tri(len(columns[first]), dtype=bool), list[np.ndarray]()
     for own in (found[name] for name in columns):
         if sum(objective.mode(name).shared for name in own.term.modes) > 1:
             return None
         axis = own.term.modes.index(mode.name)
-        energies.append(own.energies(axis))
-        if not (
-            single := single & ~_are_two(cosines := gram([own.factors[axis]]), energies[-1])
-        ).any():
+        cosines, (given, free) = gram([own.factors[axis]]), own.energies(axis)
+        single, energies = single & ~_are_two(cosines, given), [*energies, free]
+        if not single.any():
             return None
     if not len(pairs := np.argwhere(single & _are_two(cosines, add_up(energies)))):
         return None

@@ -25,6 +25,7 @@ from jaxcpd.data.progress import showing
 from jaxcpd.data.subset import subset
 from jaxcpd.distributed.executor import spans_processes
 from jaxcpd.linalg.arrays import usual_settings
+from jaxcpd.linalg.devices import host_by_default
 from jaxcpd.linalg.node import changed
 from jaxcpd.objective.objective import Objective
 from jaxcpd.plots import page
@@ -84,7 +85,13 @@ class Setting(NamedTuple):
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """With the settings of `fit`, and one progress bar for all."""
-        with jax.set_mesh(None), jax.enable_x64(True), usual_settings(), showing(self.progress):
+        with (
+            jax.set_mesh(None),
+            host_by_default(),
+            jax.enable_x64(True),
+            usual_settings(),
+            showing(self.progress),
+        ):
             yield
 
     def rng(self) -> np.random.Generator:

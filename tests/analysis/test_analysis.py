@@ -166,7 +166,7 @@ def test_the_report_keeps_labels_as_text_and_needs_no_network(fitted, tmp_path):
     parser.feed((tmp_path / "report.html").read_text(encoding="utf-8") + result._repr_html_())
     assert words.count(name) == 3 and "Bands are 95% intervals." in words
     sources = [attributes["src"] for _, attributes in tags if "src" in attributes]
-    assert len(sources) == 4 and all(source.startswith("data:") for source in sources)
+    assert len(sources) == 6 and all(source.startswith("data:") for source in sources)
     np.testing.assert_allclose(result.plot().axes[1].lines[1].get_xdata(), labels["i"])
     np.testing.assert_allclose(
         result.residuals(data, mode)["b"], fitted[3].residuals(fitted[0], "s")["b"], rtol=1e-3

@@ -98,7 +98,7 @@ def test_the_amino_acids(run):
 
 
 def test_notes_are_shown_once_and_a_failed_report_loses_nothing(capsys, monkeypatch):
-    monkeypatch.setattr(cpd.Result, "report", lambda *_: 1 / 0)
+    monkeypatch.setattr(cpd.Result, "report", lambda *_, **__: 1 / 0)
     line = "fit study.nc --rank 3 --solver als max_steps=1 --out fit.nc --report fit.html"
     assert main(line.split()) == 1
     out, err = capsys.readouterr()
@@ -112,7 +112,7 @@ def test_notes_are_shown_once_and_a_failed_report_loses_nothing(capsys, monkeypa
 @pytest.mark.long
 def test_rank(run, monkeypatch):
     reported = []
-    monkeypatch.setattr(cpd.Result, "report", lambda *arguments: reported.append(arguments[-1]))
+    monkeypatch.setattr(cpd.Result, "report", lambda *given, **_: reported.extend(given[-1]))
     out = run("rank study.nc --ranks 3 --report rank.html --out best.nc")
     assert "Rank 3:" in out and [study.best for study in reported] == [3]
     assert cpd.load("best.nc").components["a"] == [0, 1, 2]
@@ -130,7 +130,7 @@ def test_the_manuals_commands(run):
 
 @pytest.mark.long
 def test_the_demo_overwrites_nothing(run, monkeypatch):
-    monkeypatch.setattr(cpd.Result, "report", lambda *_: None)
+    monkeypatch.setattr(cpd.Result, "report", lambda *_, **__: None)
     Path("jaxcpd-demo").mkdir()
     Path("jaxcpd-demo/fit.nc").write_text("mine")
     assert "jaxcpd-demo_2" in run("demo") and cpd.load("jaxcpd-demo_2/fit.nc").converged

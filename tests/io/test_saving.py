@@ -177,7 +177,7 @@ def test_a_loaded_result_does_all_that_a_fresh_one_does(result, data, path):
     again = cpd.fit(data, 3, init=loaded)
     assert again.loss == pytest.approx(result.loss, rel=1e-9) and again.starts.steps[0] < 10
     loaded.report(path.with_suffix(".html"), data)
-    assert path.with_suffix(".html").read_text("utf-8").count("<img") == 4
+    assert path.with_suffix(".html").read_text("utf-8").count("<img") == 6
 
 
 DAYS = pd.date_range("2021-03-20", periods=20)
