@@ -205,6 +205,8 @@ POLISHING_SWEEPS = 10
 """Further sweeps before a residual is taken for noise."""
 FADING_RIDGE = 0.5, 1e-3, 40
 """With gaps, a ridge falls from and to these shares of the mean curvature, over so many sweeps."""
+MANY_GAPS = 0.7
+"""It takes them all if this share is missing, of the whole or of some row, and else fewer."""
 SMALL_FIT = 2**19
 """The work up to which a careful fit can afford to be fine."""
 CAREFUL_SMALL, CAREFUL_LARGE = (5, 2000, 1e-8), (2, 300, 1e-4)

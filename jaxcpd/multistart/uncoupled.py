@@ -21,6 +21,7 @@ from jaxcpd.linalg.node import changed
 from jaxcpd.linalg.products import gram
 from jaxcpd.linalg.solves import diagonal
 from jaxcpd.linalg.subspaces import lift
+from jaxcpd.linalg.trees import each_row, stacked
 from jaxcpd.objective.mode import Mode
 from jaxcpd.objective.objective import Objective
 from jaxcpd.objective.term import Term
@@ -46,7 +47,8 @@ def fit_alone(
         return als(form, rough_fit(form, gevd, rng, bases=bases), defaults.POLISHING_SWEEPS).factors
     small = form.work(1) * rank <= defaults.SMALL_FIT
     attempts, sweeps, tol = defaults.CAREFUL_SMALL if small else defaults.CAREFUL_LARGE
-    fits = [rough_fit(form, gevd, rng, not k, bases) for k in range(attempts)]
+    starts = stacked([_start(form, gevd, rng, not k, bases)[0] for k in range(attempts)])
+    fits = each_row(rough_als(form, starts).factors)
     # Fitting spare components and dropping them escapes many local optima.
     spare = rough_fit(form, Gevd(tensor, rank + 2), rng, bases=bases)
     strongest = np.argsort(-diagonal(gram(spare)))[:rank]
@@ -62,20 +64,27 @@ def rough_fit(
     bases: Sequence[Array | None] = (),
     polished: bool = True,
 ) -> list[np.ndarray]:
-    """Factors from a GEVD where the shape allows one, else from a random start.
+    """Factors from a GEVD where the shape allows one, else from a random start."""
+    start, algebraic = _start(form, gevd, rng, first, bases)
+    if not algebraic or form.observed(0) is not None:
+        return rough_als(form, start).factors
+    return als(form, start, defaults.GEVD_SWEEPS).factors if polished else start
+
+
+def _start(
+    form: Form, gevd: Gevd, rng: np.random.Generator, first: bool, bases: Sequence[Array | None]
+) -> tuple[list[np.ndarray], bool]:
+    """Some factors, and whether they are a GEVD's. `bases` lift them to the form's.
 
     The `first` attempt also tries the two dominant slices, which resist noise best but can miss
-    components altogether. `bases` lift the GEVD's factors to the form's.
+    components altogether.
     """
     found = [gevd.factors(rng), gevd.factors() if first else None]
     starts = [own for own in found if own is not None] or [
         random_factors(gevd.tensor, gevd.rank, rng)
     ]
     starts = [list(map(lift, bases, own)) if bases else own for own in starts]
-    start = min(starts, key=form.error) if len(starts) > 1 else starts[0]
-    if found[0] is None or form.observed(0) is not None:
-        return rough_als(form, start).factors
-    return als(form, start, defaults.GEVD_SWEEPS).factors if polished else start
+    return min(starts, key=form.error) if len(starts) > 1 else starts[0], found[0] is not None
 
 
 def rough_als(
@@ -120,7 +129,11 @@ def _ridged(
     if form.observed(0) is None:
         return list(factors)
     objective, params = _alone(form, factors, held or {})
-    for ridge in np.geomspace(*defaults.FADING_RIDGE) * form.entries / math.prod(form.shape):
+    share, (*ends, most) = form.entries / math.prod(form.shape), defaults.FADING_RIDGE
+    counts = [own[own > 0] for k in range(len(factors)) if (own := form.observed(k)) is not None]
+    lacking = max(1 - own.min() / own.max() for own in counts), 1 - share
+    sweeps = math.ceil(most * np.clip(max(lacking) / defaults.MANY_GAPS, 0.1, 1) ** 2)
+    for ridge in np.geomspace(*ends, max(sweeps, 3)) * share:
         ridged = changed(objective.terms[0], ridge=ridge)
         params = sweep(changed(objective, terms=(ridged,)), params, "exact")
     return objective.local(params)[""].factors
@@ -143,11 +156,11 @@ def _alone(
     form: Form, factors: Sequence[Array], held: Mapping[int, np.ndarray]
 ) -> tuple[Objective, Tree]:
     """One form's objective, and the parameters of some factors. Free axes are updated first."""
-    rank, dtype = factors[0].shape[1], np.result_type(*factors)
+    (*batch, _, rank), dtype = factors[0].shape, np.result_type(*factors)
     modes = tuple(
         _mode(
             axis,
-            len(factors[axis]),
+            factors[axis].shape[-2],
             rank,
             tuple(np.flatnonzero(held.get(axis, ())).tolist()),
             form.nonnegative,
@@ -156,7 +169,7 @@ def _alone(
     )
     term = Term("", tuple(map(str, range(len(factors)))), form, form.noise_level, 1.0)
     own = {str(k): {"latent": np.asarray(f, dtype)} for k, f in enumerate(factors)}
-    params = {"weights": {"": np.ones(rank, dtype)}, "modes": own, "learned": {}}
+    params = {"weights": {"": np.ones((*batch, rank), dtype)}, "modes": own, "learned": {}}
     return Objective((term,), modes, {}, False), params
 
 
