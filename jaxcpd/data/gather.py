@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxcpd.data.align import positions
 from jaxcpd.data.checks import known, listed, positive
 from jaxcpd.data.dataset import Data, is_xarray
 from jaxcpd.data.levels import broadcasting
@@ -81,14 +82,36 @@ def _check(name: str, data: Data) -> None:
 
 
 def _by_entry(name: str, what: str, data: Data, array: Any) -> Array:
-    """An array in the order of the values. A `DataArray` goes by names and labels."""
+    """An array in the order of the values. It goes by whichever names and labels it has."""
+    if hasattr(array, "iloc"):
+        array = _from_pandas(array, data)
     if is_xarray(array, "DataArray"):
         known(array.dims, data.modes, f"The {what} of data set {name!r}", "mode")
-        labels = {data.modes[k]: own for k, own in data.labels.items()}
-        array = array.reindex({mode: labels[mode] for mode in array.indexes if mode in labels})
+        for axis, labels in data.labels.items():
+            if (index := array.indexes.get(mode := data.modes[axis])) is not None:
+                if index.has_duplicates and not np.array_equal(index, labels):
+                    raise ValueError(
+                        f"The {what} of data set {name!r} repeats a label of mode {mode!r}, so it "
+                        "cannot be aligned. Make the labels unique."
+                    )
+                places = np.arange(len(index)) if index.has_duplicates else positions(labels, index)
+                array = array.drop_vars(mode).pad({mode: (0, 1)}).isel({mode: places})
         lacking = [mode for mode in data.modes if mode not in array.dims]
         array = array.expand_dims(lacking).transpose(*data.modes).values
     return broadcasting(name, what, array, tuple(data.values.shape))
+
+
+def _from_pandas(given: Any, data: Data) -> Any:
+    """A frame lies along the last two modes, and a series along the last that has its labels."""
+    import xarray as xr
+
+    labels = Data(given.to_frame(0) if given.ndim == 1 else given).labels
+    dims = data.modes[-given.ndim :]
+    if given.ndim == 1 and 0 in labels:
+        shared = [k for k, own in data.labels.items() if (positions(own, labels[0]) >= 0).any()]
+        dims = (data.modes[max(shared, default=-1)],)
+    coords = {dim: labels[axis] for axis, dim in enumerate(dims) if axis in labels}
+    return xr.DataArray(given.to_numpy(), coords, dims)
 
 
 def check_connected(sets: Mapping[str, Data]) -> None:

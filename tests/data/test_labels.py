@@ -7,6 +7,7 @@ import xarray as xr
 from synthetic import dense
 
 import jaxcpd as cpd
+from jaxcpd.data.gather import gather
 
 
 def pair(labels):
@@ -40,3 +41,20 @@ def test_a_frame_goes_by_its_index_unless_that_only_counts():
     tensor, matrix = pair([f"p{k}" for k in range(12)])
     for frame in (matrix.to_pandas()[::-1], pd.DataFrame(matrix.values)):
         assert cpd.fit({"t": tensor, "m": cpd.Data(frame, ("s", "c"))}, 2).explained["m"] > 0.999
+
+
+def test_sigmas_and_offsets_go_by_their_labels():
+    frame = pd.DataFrame([[1.0, 2], [3, 4]], ["a", "b"], [0.1, 0.3])
+    single = xr.DataArray([2.0, 1], {"w": np.float32([0.3, 0.1])})
+    for given, expected in [
+        (frame.iloc[::-1, ::-1], [[1, 2], [3, 4]]),
+        (frame[0.1][::-1], [[1], [3]]),
+        (frame.loc["a"][::-1], [[1, 2]]),
+        (single, [[1, 2]]),
+    ]:
+        data = cpd.Data(frame, ("s", "w"), sigma=given)
+        assert gather(data)["data"].sigma.tolist() == expected
+        data = cpd.Data(frame, ("s", "w"), loss=cpd.Poisson(offset=given))
+        assert gather(data)["data"].loss.offset.tolist() == expected
+    with pytest.raises(ValueError, match="sigma"):
+        cpd.fit(cpd.Data(frame, ("s", "w"), sigma=frame[:1]), 1)
