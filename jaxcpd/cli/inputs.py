@@ -13,7 +13,7 @@ import numpy as np
 import jaxcpd as cpd
 from jaxcpd.cli.words import Kind, UsageError, built, by_target, kind_of, number, targeted
 from jaxcpd.data.checks import listed
-from jaxcpd.data.dataset import is_xarray
+from jaxcpd.data.dataset import is_xarray, unnamed
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.gather import named_sets
 from jaxcpd.data.stored import in_memory
@@ -95,6 +95,8 @@ class Inputs:
     def column(self, source: str) -> Any:
         """A value for each sample: one column of a table, with the labels of its rows."""
         path, name = split(source)
+        if name is not None and holds_tables(path):  # The other columns may hold anything.
+            return self._one(source, [unnamed(0), unnamed(1)], source)[:, 0]
         table = self._one(str(path), None, source)
         if name is not None and name in table.coords:
             return table[name]

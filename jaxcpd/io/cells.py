@@ -27,7 +27,10 @@ _GROUPED = {
 _MARKS = re.compile(f"[.,{_GAPS}]")
 _CODE = re.compile(r"[+-]?0\d|.*[eE]\d")
 """Labels such as 007 and 1e3 are names, although they can be read as numbers."""
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?")
+_DATED = re.compile(r"\d+([-/])\w+\1\d")
+"""The start of a date, whether or not it has one reading."""
+_NO_TIME = datetime.timedelta()
 _DAYS = ("%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y", "%d-%b-%Y")
 QUANTITY = re.compile(rf"[<>#]|[-.?]$|[=~$€£(+{_MINUS}\s-]*[.,]?\d")
 """The start of a measurement such as 12% or <0.5, or of a mark where one failed."""
@@ -112,13 +115,15 @@ def _dates(cells: Sequence[str]) -> np.ndarray | None:
     readings = set()
     with contextlib.suppress(ValueError):
         if all(_ISO_DATE.fullmatch(cell) for cell in cells):
-            readings.add(tuple(map(datetime.datetime.fromisoformat, cells)))
+            times = map(datetime.datetime.fromisoformat, cells)
+            readings.add(tuple(t.replace(tzinfo=None) - (t.utcoffset() or _NO_TIME) for t in times))
     for day in _DAYS:
         with contextlib.suppress(ValueError):
             forms = (day + ("", " %H:%M", " %H:%M:%S")[min(c.count(":"), 2)] for c in cells)
             readings.add(tuple(map(datetime.datetime.strptime, cells, forms)))
     dates = readings.pop() if len(readings) == 1 else ()
-    return np.array(dates, "M8[s]") if len(set(dates)) == len(set(cells)) else None
+    unit = "us" if any(date.microsecond for date in dates) else "s"
+    return np.array(dates, f"M8[{unit}]") if len(set(dates)) == len(set(cells)) else None
 
 
 def alike(*names: str) -> bool:
@@ -193,16 +198,21 @@ class Column:
         )
 
     @cached_property
+    def is_code(self) -> bool:
+        """Whether its numbers count the rows, or never repeat and are padded or too long to add."""
+        if not (self.is_unique and all(map(str.isdecimal, self.distinct))):
+            return False
+        return self.counts or any(len(cell) > 16 or _CODE.match(cell) for cell in self.distinct)
+
+    @cached_property
     def identifies(self) -> bool:
-        """Whether its numbers count the rows, or are codes: padded, or long and of one length.
+        """Whether its numbers are codes, or are long and of one length.
 
         Measurements may have one length too, but then are not in order, and do not span its range.
         """
-        if not (self.is_unique and all(cell.isdecimal() for cell in self.distinct)):
-            return False
+        if self.is_code or not (self.is_unique and all(map(str.isdecimal, self.distinct))):
+            return self.is_code
         lengths, numbers = {len(cell) for cell in self.distinct}, self.numbers
-        if self.counts or max(lengths) > 16 or any(map(_CODE.match, self.distinct)):
-            return True
         is_sorted = len(numbers) > 4 and is_monotonic(numbers) and numbers[0] < numbers[1]
         spans = len(numbers) >= 20 and numbers.max() > 5 * numbers.min()
         return min(lengths) == max(lengths) > 5 and (is_sorted or spans)
@@ -214,7 +224,7 @@ class Column:
         if not texts or np.isfinite(self.numbers).any():
             return False
         return (
-            2 * sum(bool(QUANTITY.match(t)) for t in texts) < len(texts)
+            2 * sum(bool(QUANTITY.match(t)) and not _DATED.match(t) for t in texts) < len(texts)
             or _dates(texts) is not None
         )
 

@@ -25,6 +25,8 @@ def read_delimited(request: Request) -> Any:
     for k, line in enumerate(lines[:top]):  # Comments, but for a last one that names the columns.
         if k < top - 1 or separator == " " or line.count(separator) != lines[top].count(separator):
             lines[k] = ""
+        else:
+            lines[k] = line.removeprefix("# ")
     rows = list(_rows(lines, separator))
     cells = (cell for row in rows for cell in row.cells)
     notation = Notation.of(cells, request.decimal, expect_points=separator != ";")

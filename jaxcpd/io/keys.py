@@ -31,6 +31,8 @@ def look_long(columns: Sequence[Column]) -> bool:
     keys, words = _find(rest), [c for c in rest if c.is_words and not c.is_unique]
     complete = bool(keys) and len(_values(rest, keys)) == 1
     is_sparse = len(words) > 1 and [c for c in rest if not c.is_words] == rest[-1:]
+    if is_sparse and first.is_unique and first.is_text:  # Samples, with their classes and a number.
+        is_sparse = len(firsts(words)) == len(first.cells)
     if is_sparse or (complete and any(key.is_text for key in keys)):
         return True
     if first.is_unique and (first.is_text or (first.name and first.identifies)):

@@ -145,8 +145,9 @@ def _words(row: Row, notation: Notation) -> int:
 def _is_title(row: Row, below: Sequence[Row], width: int, notation: Notation) -> bool:
     if not _words(row, notation):
         return False
-    if row.filled == 1 and (width > 2 or row.cells[0]):
-        return True
+    if row.filled == 1 and (width > 2 or row.cells[0]):  # Unless it is a sample without values.
+        is_series = all(alike(row.cells[0], other.cells[0]) for other in below)
+        return not (is_series and row.cells[0] and len(row.cells) >= width)
     # Otherwise a row is a title only above a longer one that could be the header.
     longer = next((o for o in below if o.filled > row.filled or o.extent > row.extent), None)
     if longer is None or longer.filled < width - 1:

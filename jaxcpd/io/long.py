@@ -1,16 +1,17 @@
 """Tensors from columns of labels and columns of values."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxcpd.io.cells import Column
+from jaxcpd.io.cells import Column, Notation
 from jaxcpd.io.keys import groups, refuse_repeats
 from jaxcpd.io.request import Refusal, check_room, dense, sized, some
-from jaxcpd.io.summaries import is_sum
+from jaxcpd.io.summaries import is_sum, summaries
 
 
 def pivot(keys: Sequence[Column], column: Column) -> Any:
@@ -21,7 +22,18 @@ def pivot(keys: Sequence[Column], column: Column) -> Any:
 def side_by_side(keys: Sequence[Column], columns: Sequence[Column], mode: str) -> Any:
     """A row for each combination of labels, and a column for each index of a further mode."""
     tensor, labels = _tensor(keys, columns)
+    for column in summing(columns, np.stack([column.numbers for column in columns], axis=1)):
+        raise Refusal(
+            f"Column {column.name!r} seems to sum up the others. Remove it, or move it among them "
+            "if it is data."
+        )
     return dense(tensor, [*(key.name for key in keys), mode], [*labels, column_labels(columns)])
+
+
+def summing(columns: Sequence[Column], values: np.ndarray) -> list[Column]:
+    """The columns that sum up the others. One named by a number is a point on an axis."""
+    found = (columns[k] for k in summaries(values.T))
+    return [column for column in found if column.notation.number(column.name) is None]
 
 
 def column_labels(columns: Sequence[Column]) -> np.ndarray:
@@ -62,13 +74,11 @@ def _tensor(keys: Sequence[Column], columns: Sequence[Column]) -> tuple[np.ndarr
 
 
 def check_spelling(keys: Sequence[Column]) -> None:
-    """Labels apart only by case, width, spaces or a last stop are two if an entry has both."""
+    """Labels that are spellings of one are two only if an entry has both."""
     for key in keys:
         first: dict[str, int] = {}
         for code, label in enumerate(key.distinct):
-            plain = "".join(unicodedata.normalize("NFKC", label).casefold().split())
-            plain = "".join(filter(str.isprintable, plain))
-            if (other := first.setdefault(plain.removesuffix("."), code)) == code:
+            if (other := first.setdefault(_plain(label, key.notation), code)) == code:
                 continue
             rest = [own for own in keys if own is not key]
             entries = groups(rest) if rest else np.zeros(len(key.codes), int)
@@ -78,3 +88,12 @@ def check_spelling(keys: Sequence[Column]) -> None:
                     f"{key.name!r}, and an earlier one has {key.distinct[other]!r}. Spell them "
                     "alike if they are one, or else further apart."
                 )
+
+
+def _plain(label: str, notation: Notation) -> str:
+    """Without case, width, spaces, a last stop, a time of midnight, or a number's spare digits."""
+    number = notation.number(label)
+    if number is not None and abs(number) < 1e15:
+        return f"{number:.15g}"
+    plain = re.sub(r"[ t]00:00(:00)?$|\s", "", unicodedata.normalize("NFKC", label).casefold())
+    return "".join(filter(str.isprintable, plain)).removesuffix(".")

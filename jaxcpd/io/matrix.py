@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from jaxcpd.io.cells import Column, alike, is_even, is_measured, is_monotonic, is_whole, stands_out
-from jaxcpd.io.keys import refuse_repeats
+from jaxcpd.io.keys import refuse_repeats, values_of
 from jaxcpd.io.layout import Table, find_column
-from jaxcpd.io.long import column_labels
+from jaxcpd.io.long import column_labels, summing
 from jaxcpd.io.request import Refusal, Request, dense, some
-from jaxcpd.io.summaries import is_sum, is_summary
+from jaxcpd.io.summaries import summaries
 
 
 def matrix(table: Table, request: Request) -> Any:
@@ -23,14 +23,17 @@ def matrix(table: Table, request: Request) -> Any:
         )
     if labels and labels is not table.columns[0] and not others[0].name:
         del others[0]  # Row numbers.
+    if request.variable is not None:
+        others = [values_of(table.columns, [], request.variable)]
     notes = [c for c in others if c.is_words and c.notation.number(c.name) is None]
     if labels and request.row_labels is None:
-        notes += [column for column in _identifiers(others, table) if column.counts]
+        notes += codes([column for column in others if column not in notes])
     measured = [column for column in others if column not in notes]
     if measured:
         values = np.stack([column.values() for column in measured], axis=1)
         if request.row_labels is None and (labels or table.has_header):
             _refuse_summaries(labels, measured, values)
+            _refuse_identifiers(measured, labels is not None)
     elif notes and labels:  # It describes the samples, as by their classes.
         measured, notes = notes, []
         values = np.stack([column.cells.astype(str) for column in measured], axis=1)
@@ -48,17 +51,12 @@ def matrix(table: Table, request: Request) -> Any:
 
 
 def _refuse_summaries(labels: Column | None, columns: Sequence[Column], values: np.ndarray) -> None:
-    """They stand first or last, and a row of means may have a few others after it."""
-    ends = [(k, values[: k + 1]) for k in range(len(values))[-4:]] + [(0, values[::-1])]
-    found = [
+    rows = [
         columns[0].places[k] + (f" is called {labels.cells[k]!r}, and" if labels else "")
-        for k, rows in ends
-        if (labels.text[k] if labels else k == len(values) - 1) and is_summary(rows)
-    ] + [
-        f"The {end} column is called {columns[k].name!r}, and"
-        for end, k, rows in (("last", -1, values.T), ("first", 0, values.T[::-1]))
-        if columns[k].notation.number(columns[k].name) is None and is_sum(rows)
+        for k in summaries(values)
+        if (labels.text[k] if labels else k == len(values) - 1)
     ]
+    found = rows or [f"Column {column.name!r}" for column in summing(columns, values)]
     if found:
         raise Refusal(
             f"{found[0]} seems to sum up the others. Remove it, or keep it with "
@@ -86,7 +84,7 @@ def _row_labels(table: Table, request: Request) -> Column | None:
         return first if np.isnan(heads[0]) or pads or is_axis else None
     else:
         later = [c for c in others if c.is_words and c.is_unique and "" not in c.distinct]
-        later += _identifiers(others, table)
+        later += codes([column for column in table.columns if not column.is_words], first)
         is_numbered = not first.name and first.counts and first.numbers[0] <= 1
         if later and (is_numbered or (first.is_text and not first.is_unique)):
             return later[0]
@@ -96,7 +94,8 @@ def _row_labels(table: Table, request: Request) -> Column | None:
         is_series = alike(first.name, others[0].name)
         is_alone = not later and all(column.is_words for column in others)
         is_ids = (first.identifies or first.text.any() or is_alone) and is_whole(first.numbers)
-        if is_ids and not is_series:
+        is_common = not first.is_code and any(c.identifies and not c.is_code for c in others)
+        if is_ids and not is_series and not is_common:
             return first
         stands = len(first.cells) > 2 and stands_out(first.numbers, rest)
         if not (stands if is_series else _could_be_labels(first)):
@@ -121,11 +120,27 @@ def _refuse_second_labels(columns: list[Column], is_numbered: bool, known: list[
             )
 
 
-def _identifiers(columns: Sequence[Column], table: Table) -> list[Column]:
-    """Past the first column, only one among others counts, and only in too many rows for chance."""
-    found = [c for c in columns if c.identifies and c.notation.number(c.name) is None]
-    enough = len(table.columns[0].cells) >= 4 + np.log10(len(table.columns))
-    return found if enough and len(found) == 1 and sum(not c.is_words for c in columns) > 1 else []
+def codes(columns: Sequence[Column], but: Column | None = None) -> list[Column]:
+    """The one among columns of numbers that counts the rows or is padded, if not by chance."""
+    found = [c for c in columns if c is not but and c.is_code and c.notation.number(c.name) is None]
+    if len(found) != 1 or len(columns) < 2:
+        return []
+    return found if len(found[0].cells) >= 4 + np.log10(len(columns)) else []
+
+
+def _refuse_identifiers(columns: Sequence[Column], has_labels: bool) -> None:
+    """One column of whole numbers that never repeat, among measurements with decimals."""
+    whole = [c for c in columns if c.is_unique and all(map(str.isdecimal, c.distinct))]
+    if len(whole) != 1 or len(columns) < 2 or whole[0].notation.number(whole[0].name) is not None:
+        return
+    (column,), rest = whole, [c for c in columns if c not in whole]
+    is_rare = len(column.cells) >= 20 or (len(column.cells) > 4 and is_monotonic(column.numbers))
+    is_odd = 2 * sum(is_measured(c.numbers) for c in rest) > len(rest)
+    if is_rare and is_odd and not any(alike(column.name, c.name) for c in rest):
+        raise Refusal(
+            f"Column {column.name!r} may hold identifiers or values. For identifiers, remove it or "
+            f"name it as the first of the modes; for values, pass row_labels={has_labels}."
+        )
 
 
 def _could_be_labels(column: Column) -> bool:

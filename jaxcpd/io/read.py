@@ -52,7 +52,7 @@ def read(
     Args:
         path: The file or folder.
         variable: Which array, if there are several: `"X"`, `"group/X"`, or `"struct.X"` in a
-            MATLAB file. In a long table, the column of values. In a workbook, the sheet, or
+            MATLAB file. In a table, the column of values. In a workbook, the sheet, or
             `"sheet/column"`.
         modes: A name for each axis. The file's own names in another order transpose the array.
             In a long table, the columns of labels; in a wide table, those and a name for the rest.

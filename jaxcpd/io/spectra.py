@@ -7,51 +7,55 @@ from typing import Any
 
 import numpy as np
 
-from jaxcpd.io.cells import Notation, is_monotonic
+from jaxcpd.io.cells import Column, Notation, is_monotonic
 from jaxcpd.io.layout import Row
-from jaxcpd.io.request import dense
+from jaxcpd.io.request import Refusal, dense
 
 
-def repeated_axis(rows: Sequence[Row], notation: Notation) -> Any:
+def repeated_axis(rows: Sequence[Row], notation: Notation, unit: str) -> Any:
     """The matrix of axis x spectrum, or `None` if the rows have no such layout.
 
-    They are the longest run of rows of numbers. Text above may label the spectra; text below is a
-    log.
+    They are the longest run of rows with a number where an axis would be. Text above may label the
+    spectra; text below is a log.
     """
 
-    def width(row: Row) -> int:
-        numeric = row.filled and all(notation.number(cell) is not None for cell in row.cells)
-        return row.extent if numeric else 0
+    def is_point(row: Row) -> bool:
+        first = next((cell for cell in row.cells[::2] if cell), "")
+        return bool(np.isfinite(np.array(notation.number(first), float)))
 
     if not any(
-        width(row) == 2 or (len(row.cells) > 3 and row.cells[0] == row.cells[2]) for row in rows
+        row.filled and (row.extent == 2 or (len(row.cells) > 3 and row.cells[0] == row.cells[2]))
+        for row in rows
     ):
         return None
-    runs = (list(run) for length, run in itertools.groupby(rows, width) if length)
+    runs = [list(run) for found, run in itertools.groupby(rows, is_point) if found]
     body = max(runs, key=len, default=[])
-    above, below = (
-        [row for row in rows if body and row.filled and side * (row.line - body[end].line) > 0]
-        for side, end in ((-1, 0), (1, -1))
-    )
-    if (
-        len(body) < 3
-        or body[0].extent % 2
-        or any(width(row) == body[0].extent for row in (*above, *below))
-    ):
+    width = max((row.extent for row in body), default=0)
+    apart = (row for run in runs if run is not body for row in run)
+    if len(body) < 3 or width % 2 or any(row.filled == width for row in apart):
         return None
-    numbers = np.array([[notation.number(c) for c in row.cells[: row.extent]] for row in body])
-    axes, values = numbers[:, ::2], numbers[:, 1::2]
-    if stacked := axes.shape[1] == 1:
-        count = np.count_nonzero(axes == axes[0])
-        if count < 2 or len(axes) % count:
-            return None
-        axes, values = (own.reshape(count, -1).T for own in (axes, values))
-    if len(axes) < 3 or not is_monotonic(axes[:, 0]) or (axes != axes[:, :1]).any():
+    grid = np.array([(row.cells + [""] * width)[:width] for row in body], object)
+    places = [f"{unit} {row.line}" for row in body]
+    columns = [Column(str(k), cells, places, notation) for k, cells in enumerate(grid.T, 1)]
+    axes = np.array([column.numbers for column in columns[::2]]).T
+    axis = np.fmax.reduce(axes, axis=1)
+    starts = np.flatnonzero(axis == axis[0])
+    length = starts[1] if width == 2 and len(starts) > 1 else len(axis)
+    absent = (grid[:, ::2] == "") & (grid[:, 1::2] == "")  # Where a spectrum is shorter.
+    agrees = (axes == np.resize(axis[:length], len(axis))[:, None]) | absent
+    repeats = agrees.all() and np.isfinite(axes).sum() >= length + 2
+    if length < 3 or not (repeats and is_monotonic(axis[:length])):
         return None
-    names = None if stacked else _names(above, values.shape[1], notation)
-    return dense(
-        values, labels=[notation.labels([row.cells[0] for row in body[: len(axes)]]), names]
-    )
+    if len(axis) % length:
+        raise Refusal(
+            f"{places[-1]} ends a spectrum after {len(axis) % length} of {length} points. If the "
+            "file is not cut short, and is a matrix of two columns, pass row_labels=False."
+        )
+    values = np.hstack([column.values().reshape(-1, length).T for column in columns[1::2]])
+    above = [row for row in rows if row.line < body[0].line]
+    names = None if width == 2 else _names(above, values.shape[1], notation)
+    points = [next(filter(None, cells)) for cells in grid[:length, ::2]]
+    return dense(values, labels=[notation.labels(points), names])
 
 
 def _names(above: Sequence[Row], count: int, notation: Notation) -> np.ndarray | None:

@@ -18,14 +18,20 @@ def is_sum(values: np.ndarray) -> bool:
     return _chance(values, np.nansum) < (0.1 if len(values) > 3 else 1e-3)
 
 
-def is_summary(values: np.ndarray) -> bool:
+def summaries(values: np.ndarray) -> list[int]:
+    """They stand first or last, and a row of means may have a few others after it."""
+    ends = [(k, values[: k + 1]) for k in range(len(values))[-4:]] + [(0, values[::-1])]
+    return [k for k, rows in ends if _is_summary(rows)]
+
+
+def _is_summary(values: np.ndarray) -> bool:
     return is_sum(values) or any(_chance(values, own) < 1e-3 for own in _STATISTICS)
 
 
 def _chance(values: np.ndarray, statistic: Callable[..., np.ndarray]) -> float:
     """That a last row of data is as near a statistic of the others; 1 if any digit differs."""
     values = values[:, np.isfinite(values[-1]) & (np.isfinite(values[:-1]).sum(axis=0) > 0)]
-    if len(values) < 3 or not values.size or np.isinf(values).any():
+    if np.count_nonzero(np.nan_to_num(values).any(axis=1)) < 3 or np.isinf(values).any():
         return 1
     above, last = values[:-1], values[-1]
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):

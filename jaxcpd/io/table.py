@@ -9,7 +9,7 @@ import numpy as np
 from jaxcpd.io import keys, long
 from jaxcpd.io.cells import Column, Notation
 from jaxcpd.io.layout import Row, Table, find_column, find_table
-from jaxcpd.io.matrix import matrix
+from jaxcpd.io.matrix import codes, matrix
 from jaxcpd.io.request import Refusal, Request, some
 from jaxcpd.io.spectra import repeated_axis
 
@@ -17,7 +17,7 @@ from jaxcpd.io.spectra import repeated_axis
 def read_rows(rows: list[Row], notation: Notation, request: Request, unit: str) -> Any:
     """`unit` is what a row is called in messages."""
     asked = request.variable, request.header, request.row_labels, request.views
-    if asked == (None,) * 4 and (scan := repeated_axis(rows, notation)) is not None:
+    if asked == (None,) * 4 and (scan := repeated_axis(rows, notation, unit)) is not None:
         return scan
     return _interpret(find_table(rows, notation, request, unit), request)
 
@@ -26,8 +26,8 @@ def _interpret(table: Table, request: Request) -> Any:
     columns, variable, modes = table.columns, request.variable, request.modes or ()
     could_be_matrix = variable is None and request.views is None and len(modes) in (0, 2)
     if request.row_labels is not None:
-        if not could_be_matrix:
-            raise Refusal("row_labels is for a matrix, which has two modes and no variable.")
+        if request.views is not None or len(modes) not in (0, 2):
+            raise Refusal("row_labels is for a matrix, which has two modes and no views.")
         return matrix(table, request)
     if not table.has_header:
         if variable or request.views or keys.are_indices(columns[:-1]):
@@ -42,10 +42,14 @@ def _interpret(table: Table, request: Request) -> Any:
     given = [column for column in named if column]
     if given and len(given) == len(modes):
         return long.pivot(given, keys.values_of(columns, given, variable))
+    by_row = named and named[0] and named[0].is_unique
+    is_listed = columns[0].is_text and columns[0].is_unique
+    is_outcome = variable and len(modes) == 2
+    if is_outcome and (by_row or (not given and (is_listed or not keys.look_long(columns)))):
+        return matrix(table, request)
     if given and len(given) == len(modes) - 1 and not could_be_matrix:
         wide = _wide(columns, given, modes[named.index(None)], variable)
         return wide.transpose(*(key.name if key else mode for key, mode in zip(named, modes)))
-    by_row = named and named[0] and named[0].is_unique
     if could_be_matrix and (by_row or not keys.look_long(columns)):
         return matrix(table, request)
     if modes:
@@ -58,14 +62,30 @@ def _interpret(table: Table, request: Request) -> Any:
 def _wide(columns: Sequence[Column], given: list[Column], mode: str, variable: str | None) -> Any:
     """The columns of values make up the one mode that no column names."""
     found = [keys.values_of(columns, given, variable)] if variable else keys.left(columns, given)
-    if len(found) < 2 and not (found and keys.follows(found[0], *given)):
+    if len(found) < 2 and not (found and _is_outcome(found[0], given)):
         names = some(key.name for key in given)
         raise keys.unclear(f"It has no column {mode!r}, and rows repeat in {names}", columns)
-    if variable:  # An outcome may be written again at each visit.
-        rows = keys.firsts(given)
-        given, found = [key.take(rows) for key in given], [found[0].take(rows)]
-    notes = {c: key for c in found for key in given if keys.describes(c, key, len(found))}
+    if variable:
+        return long.side_by_side(*_once(given, found[0]), mode)
+    try:
+        keys.refuse_repeats(given)
+    except Refusal as refusal:
+        raise Refusal(f"It has no column {mode!r}, so it is read as wide. {refusal}") from None
+    notes = [c for c in found for key in given if keys.describes(c, key, len(found))]
+    notes += codes(found)
     return long.side_by_side(given, [c for c in found if c not in notes] or found, mode)
+
+
+def _is_outcome(column: Column, given: list[Column]) -> bool:
+    known = column.text | ~np.isnan(column.numbers)
+    return bool(known.any()) and keys.follows(*(own.take(known) for own in (column, *given)))
+
+
+def _once(given: list[Column], outcome: Column) -> tuple[list[Column], list[Column]]:
+    """One row for each entry. An outcome may be written at each visit, or only at some."""
+    order = np.argsort(np.isnan(outcome.values()), kind="stable")
+    rows = order[np.unique(keys.groups(given)[order], return_index=True)[1]]
+    return [key.take(rows) for key in given], [outcome.take(rows)]
 
 
 def _views(columns: Sequence[Column], name: str, request: Request) -> dict[str, Any]:

@@ -41,9 +41,12 @@ def read_xlsx(request: Request) -> Any:
                 _check_formulas(book[sheet.title], cells, unknown)
     cells = _unmerged({k: v for k, v in cells.items() if v is not None}, merged)
     skipped: Lines = hidden if request.hidden is False else (set(), set())
-    rows = _rows(_shown(cells, hidden, request.hidden), skipped, request.decimal or ".")
+    cells = _shown(cells, hidden, request.hidden)
+    rows = _rows(cells, skipped, ".")
     texts = (cell for row in rows for cell in row.cells)
     notation = Notation.of(texts, request.decimal, expect_points=True)
+    if notation.decimal != ".":  # That is the mark of numbers stored as text. The others follow it.
+        rows = _rows(cells, skipped, notation.decimal)
     return read_rows(rows, notation, dataclasses.replace(request, variable=column), "Row")
 
 

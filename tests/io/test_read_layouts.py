@@ -1,5 +1,7 @@
 """Instruments' exports, clinical tables and packed arrays, written from random values."""
 
+from argparse import Namespace
+
 import h5netcdf
 import h5py
 import jax.numpy as jnp
@@ -13,6 +15,7 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxcpd as cpd
+from jaxcpd.cli.inputs import READING, Inputs
 
 
 def lines(rows, separator=","):
@@ -108,7 +111,7 @@ def test_a_summary_is_known_by_its_numbers(tmp_path, summary):
     with pytest.raises(ValueError, match="Line 10 is called 'Yhteensa'"):
         cpd.read(path)
     frame.assign(Razem=frame.sum(axis=1).round(2)).to_csv(path)
-    with pytest.raises(ValueError, match="last column is called 'Razem'"):
+    with pytest.raises(ValueError, match="Column 'Razem' seems"):
         cpd.read(path)
 
 
@@ -323,3 +326,124 @@ def test_spelling_splits_no_view_and_no_sample_between_views(tmp_path, row):
     (tmp_path / "t.csv").write_text("\n".join(["s,f,v,y", *rows, "s1,p1,ms,2.5", row]))
     with pytest.raises(ValueError, match=r"Line 7 has .* Spell them alike"):
         cpd.read(tmp_path / "t.csv", views="v")
+
+
+PAIRS = "a_250,,a_260,\nW,I,W,I\n300,0.1,300,\n305,0.2,305,1.2\n310,0.3,310,1.3\n315,0.4,315,1.4\n"
+
+
+def test_no_point_of_a_spectrum_is_dropped(tmp_path):
+    path = tmp_path / "t.csv"
+    path.write_text(PAIRS + "320,0.5,,\n")
+    found = cpd.read(path)
+    assert_array_equal(found.T, [[0.1, 0.2, 0.3, 0.4, 0.5], [np.nan, 1.2, 1.3, 1.4, np.nan]])
+    assert_array_equal(found["mode0"], range(300, 325, 5))
+    for text, cause in [
+        (PAIRS + "320,0.5,320,OVER\n", "Line 7 has 'OVER'"),
+        ("300,.1\n305,.2\n310,.3\n300,.4\n305,.5\n", "Line 5 ends a spectrum after 2 of 3"),
+        ("300;1,100\n305;1,200\n310;1,300\n" * 2, "decimal="),
+    ]:
+        path.write_text(text)
+        with pytest.raises(ValueError, match=cause):
+            cpd.read(path)
+    path.write_text("Run,7\n,a,b,c\n300,0.1,,1\n305,0.2,,2.5\n310,0.3,,4\n")
+    assert cpd.read(path).shape == (3, 3)
+
+
+def test_a_sheets_numbers_do_not_follow_the_marks_of_its_text(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["id", "a", "b"], ["x", 1.234, "1.002,5"], ["y", 2.125, "3,5"]):
+        book.active.append(row)
+    book.save(tmp_path / "t.xlsx")
+    assert_array_equal(cpd.read(tmp_path / "t.xlsx"), [[1.234, 1002.5], [2.125, 3.5]])
+
+
+@pytest.fixture
+def metals():
+    values = np.random.default_rng(0).uniform(1, 9, (24, 3)).round(2)
+    names = pd.Index([f"p{k}" for k in range(24)], name="name")
+    return pd.DataFrame(values, names, ["iron", "zinc", "lead"])
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_later_column_of_whole_numbers_is_not_guessed(tmp_path, metals, named):
+    path, ids = tmp_path / "t.csv", 100_000 + 37 * np.arange(24) ** 2
+    metals.assign(pid=ids).to_csv(path, index=named)
+    with pytest.raises(ValueError, match=f"'pid' may hold identifiers.*row_labels={named}"):
+        cpd.read(path)
+    assert_array_equal(cpd.read(path, row_labels=named), metals.assign(pid=ids))
+    found = cpd.read(path, modes=("pid", "metal"))
+    assert_array_equal(found, metals)
+    assert_array_equal(found["pid"], ids)
+    metals.assign(pid=[f"{k:07}" for k in ids]).to_csv(path, index=named)
+    assert_array_equal(cpd.read(path), metals)
+
+
+def test_counts_of_six_digits_are_no_identifiers_among_their_like(tmp_path):
+    counts = np.random.default_rng(0).integers(10**5, 10**6, (40, 3))
+    (tmp_path / "t.csv").write_text("\n".join(["red,green,blue", *lines(counts)]))
+    with pytest.raises(ValueError, match="row_labels=False"):
+        cpd.read(tmp_path / "t.csv")
+    assert_array_equal(cpd.read(tmp_path / "t.csv", row_labels=False), counts)
+
+
+def test_columns_of_means_and_sums_are_named_and_rows_of_zeros_sum_nothing(tmp_path, metals):
+    path, mean = tmp_path / "t.csv", metals.mean(axis=1).round(2)
+    for name, frame in {
+        "Snitt": metals.assign(Snitt=mean),
+        "Summa": metals.assign(Summa=metals.sum(axis=1).round(2), Snitt=mean),
+    }.items():
+        frame.to_csv(path)
+        with pytest.raises(ValueError, match=f"Column '{name}' seems to sum"):
+            cpd.read(path)
+    path.write_text("id,a,b,c\nx,1,2,3\ny,0,0,0\nw,0,0,0\nz,1,2,3\n")
+    assert cpd.read(path).shape == (4, 3)
+
+
+def test_what_is_no_analyte_in_a_wide_table(tmp_path, metals):
+    path, modes = tmp_path / "t.csv", ("pid", "visit", "metal")
+    wide = metals.set_axis(
+        pd.MultiIndex.from_product([list("abcdefgh"), [1, 2, 3]], names=modes[:2])
+    )
+    days = [f"{a}/{b}/24" for a in range(1, 9) for b in (1, 2, 3)]
+    wide.assign(row=range(24), day=days).to_csv(path)
+    assert_array_equal(cpd.read(path, modes=modes), metals.values.reshape(8, 3, 3))
+    wide.stack().rename_axis(modes).to_frame("level").to_csv(path)
+    with pytest.raises(ValueError, match=r"no column 'vist'.*Line 5 repeats line 2"):
+        cpd.read(path, modes=("pid", "vist", "metal"))
+    wide.assign(Summa=wide.sum(axis=1).round(2)).to_csv(path)
+    with pytest.raises(ValueError, match="Column 'Summa' seems to sum"):
+        cpd.read(path, modes=modes)
+    wide.assign(age=[age for k in range(8) for age in (None, 30 + k, None)]).to_csv(path)
+    assert_array_equal(cpd.read(path, "age", ("pid", "y")), np.c_[30:38])
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [("3", "3.0"), ("3", "03"), ("0.3", str(0.1 + 0.2)), ("2024-01-03", "2024-01-03 00:00:00")],
+)
+def test_spelling_splits_no_number_and_no_date(tmp_path, spellings):
+    text = "s,t,y\na,1,1.5\na,{},2.5\nb,1,0.5\nb,{},3.5\n".format(*spellings)
+    (tmp_path / "t.csv").write_text(text)
+    with pytest.raises(ValueError, match=r"Line 5 has .* Spell them alike"):
+        cpd.read(tmp_path / "t.csv", modes=("s", "t"))
+
+
+def test_times_with_fractions_and_zones_are_put_in_order(tmp_path):
+    times = ["2024-01-01T09:30:00.250Z", "2024-01-01 10:00:00+01:00"]
+    rows = [[s, time, k + 0.5] for s in "ab" for k, time in enumerate(times)]
+    (tmp_path / "t.csv").write_text("\n".join(["s,t,y", *lines(rows)]))
+    found = cpd.read(tmp_path / "t.csv")
+    assert_array_equal(found, [[1.5, 0.5]] * 2)
+    assert_array_equal(found["t"], np.array(["2024-01-01T09", "2024-01-01T09:30:00.25"], "M8"))
+
+
+def test_one_column_is_read_without_naming_that_of_the_labels(tmp_path):
+    path = tmp_path / "t.csv"
+    path.write_text("pid,lab,arm,died\nann,<5,x,0\nbob,7,y,1\ncy,9,x,1\n")
+    for column, values in {"died": [0, 1, 1], "arm": ["x", "y", "x"]}.items():
+        found = cpd.read(path, column, ("sample", "outcome"))
+        assert found[:, 0].to_series().to_dict() == dict(zip(["ann", "bob", "cy"], values))
+        inputs = Inputs(Namespace(**{option: [] for option in READING}))
+        assert inputs.column(f"{path}:{column}").to_series().equals(found[:, 0].to_series())
+    path.write_text("pid,sex,arm,y\nann,f,x,0.5\nbob,m,y,1.5\ncy,f,x,2.5\ndi,f,y,1\ned,m,y,3\n")
+    assert_array_equal(cpd.read(path), np.c_[[0.5, 1.5, 2.5, 1, 3]])

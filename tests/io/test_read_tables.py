@@ -319,7 +319,7 @@ RATES = "temp,pH,rate\n20,6.5,0.11\n20,7,0.52\n20,7.5,0.33\n30,6.5,0.24\n30,7,0.
         ("s,t,n\na,1,5\na,2,7\nb,1,1\nb,2,3\nInsgesamt,3,16\n", "Line 6 is called 'Insgesamt'"),
         (RATES + "30,7.5,0.67\n", "Line 8 repeats line 7"),
         (MATRIX + "Mean,2.75,2,4.6\nSD,1,0,2\n", "Line 4 is called 'Mean'"),
-        ("sample,a,b,Total\ns1,1.25,2,3.25\ns2,4.5,2.1,6.6\n", "last column is called 'Total'"),
+        ("sample,a,b,Total\ns1,1.25,2,3.25\ns2,4.5,2.1,6.6\n", "Column 'Total' seems"),
         ("0,1,2\n5,3,9\n1,1,7\n", "labels or the first values"),
         ("kind,a,b\nwho,,\nann,1.5,2\nbob,1,3\n", "Line 2 has only 'who'"),
         ('donor,cyt,level\na,x,"1,234"\na,y,2.5\nb,x,3.5\nb,y,"2,000"\n', "decimal="),
@@ -336,3 +336,9 @@ def test_a_sample_in_another_format_is_not_skipped(tmp_path):
         (tmp_path / name).write_text(MATRIX)
     with pytest.raises(ValueError, match=r"s3\.xls is named like a sample"):
         cpd.read(tmp_path)
+
+
+def test_a_first_sample_without_values_is_no_title_and_a_comment_may_name_the_columns(read):
+    found = read("s1,,\ns2,1.5,2.5\ns3,2.1,3\n")
+    check(found, [[NAN, NAN], [1.5, 2.5], [2.1, 3]], mode0=["s1", "s2", "s3"], mode1=None)
+    check(read("# a,b\n1.5,2.5\n0.5,3\n"), [[1.5, 2.5], [0.5, 3]], mode0=None, mode1=["a", "b"])
