@@ -418,9 +418,9 @@ LEARNING_PASSES = 3
 
 # Uniqueness
 
-DEPENDENT, DEPENDENT_MARGIN = (1e-8, 1e-3), 3
+DEPENDENT, DEPENDENT_MARGIN = (1e-8, 1e-2), 3
 """Unit columns are dependent within so many times their squared error, held to this range. Below it
-is a solver's tolerance, and above it, at 2.6 degrees for a pair, they are merely collinear."""
+is a solver's tolerance, and above it, at 8 degrees for a pair, they are merely collinear."""
 MOST_SUBSETS = 5000
 """The sets of columns of one size that are checked for a Kruskal rank, in some 10 ms."""
 
@@ -448,6 +448,8 @@ MOST_RANKS = 1000
 """A longer list of ranks is a slip, and may be too long even to hold."""
 HELD_OUT = 0.1
 """The share of entries that a rank study hides: enough to judge by, and little to lose."""
+AS_GOOD = 0.25
+"""A lower rank is never as good if its held-out error is larger by this share."""
 SEEN = 2
 """A data set sees a component that explains so many times what free loadings take from noise."""
 CHANCE_TRIALS, CHANCE_SWEEPS = 5, 8

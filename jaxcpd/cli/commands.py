@@ -23,6 +23,8 @@ def fit(options: Namespace) -> None:
     checks.check_used(options)
     data, settings, samples, outputs = _prepared(options)
     rank, studies = model.ranks(options, list(data)), list[Study]()
+    if options.count_shared:
+        studies.append(cpd.count_shared(data, options.count_shared, rank))
     if options.find_shared:
         studies.append(pattern := cpd.find_shared(data, rank, **settings))
         rank = dict(pattern)
@@ -30,7 +32,7 @@ def fit(options: Namespace) -> None:
     fitted = (own.result for own in studies if isinstance(own, SplitHalf | Bootstrap))
     # The summary shows the notes, so they are not warnings as well.
     result = _with_steps(next(fitted, None) or quiet_fit(data, rank, **settings), options)
-    words = [str(result), *(f"{own.title}\n{own}" for own in studies)]
+    words = [str(result), *(f"{own.title}\n{own.text()}" for own in studies)]
     outputs.write(result, "\n\n".join(words), data, studies)
 
 

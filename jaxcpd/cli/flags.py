@@ -138,6 +138,7 @@ def add_checks(command: ArgumentParser, with_studies: bool) -> None:
             add(flag, nargs="?", type=int, const=usual, metavar=metavar, help=words)
         add("--cross-validate", metavar="NAME", help="predict this data set for held-out samples")
         add("--folds", type=int, metavar="N", help=f"its folds (default: {defaults.FOLDS})")
+        add("--count-shared", metavar="MODE", help="count the directions that data sets share")
         words = "first find which of the --rank components each data set sees"
         add("--find-shared", action="store_true", help=words)
     add("--samples", metavar="MODE", help="their mode (default: the one most data sets have)")

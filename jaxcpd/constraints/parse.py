@@ -130,7 +130,7 @@ def place(
 
 def _parameters(coupling: Coupling, layout: Layout, dtype: np.dtype) -> Mapping[str, Any]:
     """Things with the shapes of the coupling's parameters. Tracing is slow, so only if needed."""
-    factors = {m.name: np.zeros((m.length, len(m.components)), dtype) for m in layout.members}
+    factors = {m.name: np.ones((m.length, len(m.components)), dtype) for m in layout.members}
     if declares(coupling, "closed_form"):
         return coupling.params(layout, factors)
     with jax.enable_x64(True):

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, NamedTuple, TypeAlias
 import jax
 import numpy as np
 
-from jaxcpd.couplings.block import Block, Factors, Params
+from jaxcpd.couplings.block import Block, Factors, Jacobian, Params
 from jaxcpd.couplings.layout import Layout
 from jaxcpd.linalg.arrays import Array, Scalar, Tree, column_norms
 from jaxcpd.linalg.metric import Metric
@@ -63,7 +63,8 @@ class Coupling(Node):
     """Whether the coupling, rather than `rank`, says which components are the same."""
 
     closed_form: ClassVar[bool] = False
-    """Whether it is a `LinearCoupling` whose methods all take NumPy arrays with batch axes.
+    """Whether its methods all take NumPy arrays with batch axes, and it has a `jacobian`, as a
+    `LinearCoupling` does.
 
     A subclass must say so again, or it gets the general update.
     """
@@ -245,6 +246,12 @@ class LinearCoupling(Coupling):
     @abc.abstractmethod
     def adjoint(self, layout: Layout, matrices: Factors) -> Params:
         """The adjoint of `factors`."""
+
+    def jacobian(self, layout: Layout, params: Params) -> Jacobian:
+        return (
+            lambda change: (dict(self.factors(layout, change)), {}),
+            lambda images: self.adjoint(layout, images[0]),
+        )
 
 
 def own(name: str) -> str:

@@ -19,6 +19,9 @@ Params: TypeAlias = dict[str, Array]
 Factors: TypeAlias = Mapping[str, Array]
 """A matrix for each data set of a mode, by name."""
 
+Jacobian: TypeAlias = tuple[Callable[[Params], Tree], Callable[[Tree], Params]]
+"""From a change in the parameters to those in (factors, residuals); and the adjoint of that."""
+
 
 class Parametrisation(Protocol):
     """The part of a coupling that the general solver needs."""
@@ -52,19 +55,23 @@ class Block:
         penalty: Callable[[Params], Array] | None = None,
     ) -> None:
         def outputs(params: Params) -> tuple[Factors, Tree]:
-            squares = coupling.residuals(layout, params), residuals and residuals(params)
+            squares = coupling.residuals(layout, params)
+            squares = squares if residuals is None else (squares, residuals(params))
             return dict(coupling.factors(layout, params)), squares
 
         self.coupling, self.layout, self.params = coupling, layout, params
         self.grams = {name: quadratic.gram for name, quadratic in quadratics.items()}
         self.batch = 0
-        if residuals is None and declares(coupling, "closed_form") and hasattr(coupling, "adjoint"):
+        if (
+            residuals is None
+            and declares(coupling, "closed_form")
+            and hasattr(coupling, "jacobian")
+        ):
             (factors, squares), self.batch = (
                 outputs(params),
                 min(p.ndim for p in params.values()) - 2,
             )
-            self._push: Callable[[Params], Tree] = outputs
-            self._pull: Callable[[Tree], Params] = lambda own: coupling.adjoint(layout, own[0])
+            self._push, self._pull = coupling.jacobian(layout, params)
         else:
             (factors, squares), self._push, self._pull = linearise(outputs, params)
         pulls = {name: quadratics[name].descent(factor) for name, factor in factors.items()}

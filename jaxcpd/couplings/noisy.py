@@ -3,11 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, cast
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxcpd.couplings.base import Basis, Context, Coupling, LinearCoupling, Target, own, stackable
-from jaxcpd.couplings.block import Factors, Params
+from jaxcpd.couplings.block import Factors, Jacobian, Params
 from jaxcpd.couplings.exact import Exact
 from jaxcpd.couplings.layout import Layout
 from jaxcpd.data.checks import known, listed, positive
@@ -32,6 +31,7 @@ class Noisy(Coupling):
     pinned: tuple[str, ...] | bool = static()
     centre: LinearCoupling
 
+    closed_form: ClassVar[bool] = True
     smooth: ClassVar[bool] = True
     """With no kink anywhere, a short enough step along the default update always descends."""
 
@@ -66,20 +66,20 @@ class Noisy(Coupling):
         for _ in range(2):
             centres = self.centre.factors(layout, params)
             turned = {
-                name: factors[name] * phase((factors[name].conj() * centres[name]).sum(axis=0))
+                name: factors[name] * phase(_overlaps(factors[name], centres[name]))
                 for name in self._loose(layout)
             }
             if self.pinned or not isinstance(self.centre, Exact):
                 break
             weighted = {name: factor / self.sigma[name] ** 2 for name, factor in turned.items()}
             total = self.centre.adjoint(layout, weighted)["latent"]
-            params = {"latent": unit(total / abs(total).max())}
+            params = {"latent": unit(total / abs(total).max(axis=(-2, -1), keepdims=True))}
         return params | {own(name): factor for name, factor in turned.items()}
 
     def factors(self, layout: Layout, params: Params) -> Factors:
         """A loose factor takes its centre's column lengths, which keeps tied weights meaningful."""
         centres = self._centres(layout, params)
-        loose = {n: unit(params[own(n)]) * column_norms(centres[n]) for n in self._loose(layout)}
+        loose = {n: unit(params[own(n)]) * _lengths(centres[n]) for n in self._loose(layout)}
         return dict(centres) | loose
 
     def scale(self, latent: Array) -> Array:
@@ -92,6 +92,39 @@ class Noisy(Coupling):
             * (unit(params[own(name)]) - unit(centres[name]))
             for name in self._loose(layout)
         }
+
+    def jacobian(self, layout: Layout, params: Params) -> Jacobian:
+        """A unit-norm column turns by the part of a change that lies across it, over its length."""
+        loose, centres = self._loose(layout), self._centres(layout, params)
+        units = {key: unit(matrix) for key, matrix in params.items()}
+        sizes = {key: _lengths(matrix) for key, matrix in params.items()}
+        lengths = {name: _lengths(centres[name]) for name in loose}
+        aims = {name: centres[name] / lengths[name] for name in loose}
+        roots = {name: self._stiffness(layout, name) ** 0.5 for name in loose}
+
+        def turns(matrices: Params) -> Params:
+            return {key: _across(units[key], own) / sizes[key] for key, own in matrices.items()}
+
+        def push(change: Params) -> tuple[Factors, Tree]:
+            turned, residuals = turns(change), {}
+            factors = dict(self.centre.factors(layout, {"latent": turned["latent"]}))
+            for name in loose:
+                move, turn = factors[name], turned[own(name)]
+                residuals[name] = roots[name] * (turn - _across(aims[name], move) / lengths[name])
+                longer = _overlaps(aims[name], move).real
+                factors[name] = turn * lengths[name] + units[own(name)] * longer
+            return factors, residuals
+
+        def pull(images: tuple[Factors, Tree]) -> Params:
+            of_centres, found = dict(images[0]), {}
+            for name in loose:
+                image, strain = images[0][name], roots[name] * images[1][name]
+                found[own(name)] = image * lengths[name] + strain
+                longer = _overlaps(units[own(name)], image).real
+                of_centres[name] = aims[name] * longer - _across(aims[name], strain) / lengths[name]
+            return turns(found | self.centre.adjoint(layout, of_centres))
+
+        return push, pull
 
     @property
     def odd(self) -> bool:
@@ -148,31 +181,34 @@ class Noisy(Coupling):
 
     def inverse(self, layout: Layout, params: Params, grams: Factors) -> Callable[[Params], Params]:
         """Eliminate the loose factors, solve for the latent one, and substitute back."""
-        latent, loose = params["latent"], self._loose(layout)
-        units = {"latent": unit(latent)}
-        centres = self.centre.factors(layout, units)
-        lengths = {name: column_norms(centres[name]) for name in loose}
+        loose, units = self._loose(layout), {key: unit(matrix) for key, matrix in params.items()}
+        sizes, latent = {key: _lengths(m) for key, m in params.items()}, {"latent": units["latent"]}
+        centres = self.centre.factors(layout, latent)
+        lengths = {name: _lengths(centres[name]) for name in loose}
         ties = {name: self._stiffness(layout, name) for name in loose}
         gives, felt = {}, dict(grams)
         for name in loose:
-            outer = jnp.outer(lengths[name], lengths[name])
-            gives[name] = invert(
-                grams[name] * outer + ties[name] * jnp.eye(len(outer), dtype=outer.dtype)
-            )
-            felt[name] = ties[name] * (grams[name] * outer) @ gives[name] / outer
-        of_latent = self.centre.inverse(layout, units, felt)
+            outer = lengths[name].mT * lengths[name]
+            outer = outer if grams[name].ndim == outer.ndim else outer[..., None, :, :]
+            scaled = grams[name] * outer
+            gives[name] = invert(scaled + ties[name] * np.eye(outer.shape[-1], dtype=outer.dtype))
+            felt[name] = ties[name] * scaled @ gives[name] / outer
+        of_latent = self.centre.inverse(layout, latent, felt)
+
+        def turns(matrices: Params) -> Params:
+            return {key: _across(units[key], own) * sizes[key] for key, own in matrices.items()}
 
         def apply(descent: Params) -> Params:
-            descent = {key: _across(params[key], value) for key, value in descent.items()}
+            descent = turns(descent)
             alone = {name: times_gram(descent[own(name)], gives[name]) for name in loose}
             passed = {name: ties[name] * alone[name] / lengths[name] for name in loose}
-            pulled = self.centre.adjoint(layout, passed)["latent"]
+            pulled = self.centre.adjoint(layout, passed)["latent"] if loose else 0
             step = of_latent({"latent": descent["latent"] + pulled})
             moves = self.centre.factors(layout, step)
             for name in loose:
                 dragged = times_gram(ties[name] * moves[name] / lengths[name], gives[name])
                 step[own(name)] = alone[name] + dragged
-            return {key: _across(params[key], value) for key, value in step.items()}
+            return turns(step)
 
         return apply
 
@@ -192,7 +228,14 @@ class Noisy(Coupling):
         return layout.member(name).length / self.sigma[name] ** 2
 
 
-def _across(point: Array, change: Array) -> Array:
-    """The part of a change that turns each column, times that column's length."""
-    direction = unit(point)
-    return column_norms(point) * (change - direction * (direction.conj() * change).real.sum(axis=0))
+def _lengths(matrix: Array) -> Array:
+    return column_norms(matrix)[..., None, :]
+
+
+def _overlaps(first: Array, second: Array) -> Array:
+    return (first.conj() * second).sum(axis=-2, keepdims=True)
+
+
+def _across(directions: Array, change: Array) -> Array:
+    """The part of a change that turns each unit-norm column."""
+    return change - directions * _overlaps(directions, change).real

@@ -129,11 +129,11 @@ def _ridged(
     if form.observed(0) is None:
         return list(factors)
     objective, params = _alone(form, factors, held or {})
-    share, (*ends, most) = form.entries / math.prod(form.shape), defaults.FADING_RIDGE
+    share, (first, last, most) = form.entries / math.prod(form.shape), defaults.FADING_RIDGE
     counts = [own[own > 0] for k in range(len(factors)) if (own := form.observed(k)) is not None]
     lacking = max(1 - own.min() / own.max() for own in counts), 1 - share
     sweeps = math.ceil(most * np.clip(max(lacking) / defaults.MANY_GAPS, 0.1, 1) ** 2)
-    for ridge in np.geomspace(*ends, max(sweeps, 3)) * share:
+    for ridge in np.geomspace(first, last, max(sweeps, 3)) * share:
         ridged = changed(objective.terms[0], ridge=ridge)
         params = sweep(changed(objective, terms=(ridged,)), params, "exact")
     return objective.local(params)[""].factors

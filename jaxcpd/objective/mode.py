@@ -52,7 +52,13 @@ class Mode(Node):
     @functools.cached_property
     def closed_form(self) -> bool:
         """Whether its update is a formula, which runs on NumPy too. If not, it needs autodiff."""
-        return declares(self.coupling, "closed_form") and self.constraints.closed_form
+        simple = self.constraints.closed_form if self.coupling.linear else not self.constraints
+        return declares(self.coupling, "closed_form") and simple
+
+    @functools.cached_property
+    def is_costless(self) -> bool:
+        """Whether it is known to add nothing to the loss."""
+        return self.closed_form and self.coupling.linear
 
     @functools.cached_property
     def _by_rows(self) -> bool:
@@ -161,12 +167,12 @@ class Mode(Node):
         residuals = None if self.closed_form else self.constraints.residuals
         return Block(self.coupling, self.layout, params, quadratics, residuals, penalty)
 
-    def cost(self, params: Params) -> Scalar:
+    def cost(self, params: Params, batch: int = 0) -> Scalar:
         """The terms of the loss that come from the coupling's residuals and the constraints."""
-        if self.closed_form:
+        if self.is_costless:
             return 0.0
         residuals = self.residuals(params)
-        return inner(residuals, residuals) + self.constraints.penalty(params)
+        return inner(residuals, residuals, batch) + self.constraints.penalty(params)
 
     @functools.cached_property
     def descends(self) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.couplings.base import own
+from jaxcpd.couplings.block import Factors
 from jaxcpd.couplings.noisy import Noisy
 from jaxcpd.couplings.penalty import Penalty
 from jaxcpd.couplings.selection import Selection
@@ -204,14 +205,17 @@ class Objective(Node):
         local = self.local(params)
         errors = (term.total(term.each(Term.error, local[term.name])) for term in self.terms)
         total = add_up(errors)
-        return total if self.closed_form else total + self.cost(params)
+        return total if self._is_costless else total + self.cost(params)
 
     def cost(self, params: Tree) -> Scalar:
         """The terms of the loss that come from couplings, constraints and penalties."""
-        if self.closed_form:
-            return 0.0
-        costs = (mode.cost(params["modes"][mode.name]) for mode in self.modes)
-        return sum(costs) + sum(self.penalty_values(params).values())
+        batch = len(self.batch(params))
+        costs = sum(mode.cost(params["modes"][mode.name], batch) for mode in self.modes)
+        return costs if self.closed_form else costs + sum(self.penalty_values(params).values())
+
+    @functools.cached_property
+    def _is_costless(self) -> bool:
+        return self.closed_form and all(mode.is_costless for mode in self.modes)
 
     def linearised(
         self, params: Tree
@@ -219,24 +223,33 @@ class Objective(Node):
         """The local models and the modes' residuals, their Jacobian, and its adjoint."""
 
         def outputs(params: Tree) -> tuple[Models, Tree]:
-            general = (mode for mode in self.modes if not mode.closed_form)
-            return self.local(params), [m.residuals(params["modes"][m.name]) for m in general]
+            costly = (mode for mode in self.modes if not mode.is_costless)
+            return self.local(params), [m.residuals(params["modes"][m.name]) for m in costly]
+
+        if not self.closed_form:
+            return linearise(outputs, params)
+        own = {m.name: (m.layout, params["modes"][m.name]) for m in self.modes}
+        jacobians = {m.name: cast(Selection, m.coupling).jacobian(*own[m.name]) for m in self.modes}
+
+        def push(change: Tree) -> tuple[Models, Tree]:
+            moves = {name: pair[0](change["modes"][name]) for name, pair in jacobians.items()}
+            factors = {name: move[0] for name, move in moves.items()}
+            return self._assembled(change["weights"], factors), {n: m[1] for n, m in moves.items()}
 
         def adjoint(images: tuple[Models, Tree]) -> Tree:
-            models, modes = images[0], {}
+            (models, residuals), modes = images, {}
             for mode in self.modes:
                 terms = map(self.term, mode.layout.names)
                 sums = {
                     t.name: add_up(models[t.name].factors[k] for k in t.axes(mode.name))
                     for t in terms
                 }
-                modes[mode.name] = cast(Selection, mode.coupling).adjoint(mode.layout, sums)
+                modes[mode.name] = jacobians[mode.name][1]((sums, residuals[mode.name]))
             weights = self.by_weights({name: model.weights for name, model in models.items()}, 1)
             return {"weights": weights, "modes": modes, "learned": {}}
 
-        return (
-            (outputs(params), outputs, adjoint) if self.closed_form else linearise(outputs, params)
-        )
+        residuals = {mode.name: mode.coupling.residuals(*own[mode.name]) for mode in self.modes}
+        return (self.local(params), residuals), push, adjoint
 
     def penalty_values(self, params: Tree) -> dict[str, Array]:
         """The users' terms of the loss, by mode or label."""
@@ -270,10 +283,14 @@ class Objective(Node):
 
     def local(self, params: Tree) -> Models:
         factors = {mode.name: mode.factors(params["modes"][mode.name]) for mode in self.modes}
+        return self._assembled(params["weights"], factors)
+
+    def _assembled(self, every: Mapping[str, Array], factors: Mapping[str, Factors]) -> Models:
+        """From the weights, and each mode's factors."""
         models = {}
         for term in self.terms:
             key, gain = self.weight_of(term)
-            weights = params["weights"][key]
+            weights = every[key]
             if self.tied:
                 weights = weights * (
                     namespace(gain).expand_dims(gain, -1) if np.ndim(gain) else gain

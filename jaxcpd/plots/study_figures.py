@@ -35,6 +35,16 @@ def rank_figure(table: Any, best: int) -> Any:
     return figure
 
 
+def cosine_figure(cosines: np.ndarray, needed: np.ndarray) -> Any:
+    figure, (axis,) = grid(1, 3.2)
+    places = np.arange(len(cosines))
+    axis.bar(places, cosines, color=np.where(cosines >= needed, "C0", "0.75"))
+    axis.hlines(needed, places - 0.45, places + 0.45, color="black", label="needed to be shared")
+    axis.set(xlabel="direction", ylabel="cosine between data sets", xticks=places, ylim=(0, 1.05))
+    figure.legend(loc="outside upper center")
+    return figure
+
+
 def prediction_figure(panels: Sequence[tuple[Any, np.ndarray, np.ndarray]]) -> Any:
     """For each (label, measured, predicted), the one against the other."""
     figure, axes = grid(len(panels), 3.4)

@@ -168,7 +168,7 @@ def _sections(result: Record, data: Any, classes: Any) -> Iterator[tuple[str, st
     )
     yield "Factors", about, factors(result, bounds)
     samples = prediction.sample_mode(result, None)
-    if classes is not None or max(map(len, result.columns[samples].values())) > 1:
+    if max(map(len, result.columns[samples].values())) > 1:
         yield "Scores", "A point for each sample.", scores(result, classes=classes)
     for name, modes in result.modes.items():
         axes = [m for m in modes if m != samples and (name, m) in result.labels]

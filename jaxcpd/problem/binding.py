@@ -98,8 +98,8 @@ class Binder(NamedTuple):
         if not length or sum(length - span.basis.shape[1] for span in spans) < length:
             raise ValueError(
                 f"Mode {mode!r} is too short to tell what is shared: over the {length} indices "
-                "that all data sets have, subspaces of these ranks overlap whatever the data. Give "
-                "the count, as in Partial(shared=2)."
+                "that all data sets have, subspaces of these ranks overlap whatever the data. Use "
+                "find_shared, or give Partial the count."
             )
         return overlap(spans, [rival_of(*own) for own in each], rows)
 

@@ -131,16 +131,19 @@ def _on_spares(objective: Objective, mode: Mode, found: Mapping[str, _Factors]) 
     alike = len(set(columns.values())) == 1 and columns.keys() <= found.keys()
     if not (mode.shared and alike) or mode.constraints or _is_ruled(mode) or objective.penalties:
         return None
-    single, energies = ~np.tri(len(columns[first]), dtype=bool), list[np.ndarray]()
-    for own in (found[name] for name in columns):
-        if sum(objective.mode(name).shared for name in own.term.modes) > 1:
+    members = [found[name] for name in columns]
+    if any(sum(objective.mode(m).shared for m in own.term.modes) > 1 for own in members):
+        return None
+    cosines = gram([found[first].factors[found[first].term.modes.index(mode.name)]])
+    mixed, joint = ~np.tri(len(cosines), dtype=bool), list[np.ndarray]()
+    for own in members:
+        given, free = own.energies(own.term.modes.index(mode.name))
+        mixed &= ~_are_two(cosines, given)
+        joint.append(free)
+        if not mixed.any():
             return None
-        axis = own.term.modes.index(mode.name)
-        cosines, (given, free) = gram([own.factors[axis]]), own.energies(axis)
-        single, energies = single & ~_are_two(cosines, given), [*energies, free]
-        if not single.any():
-            return None
-    if not len(pairs := np.argwhere(single & _are_two(cosines, add_up(energies)))):
+    pairs = np.argwhere(mixed & _are_two(cosines, add_up(joint)))
+    if not len(pairs):
         return None
     return (
         f"The model is not unique: no data set tells components {pairs[0].tolist()} of {first!r} "

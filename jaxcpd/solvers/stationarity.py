@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Collection, Mapping
 
-import jax.numpy as jnp
-
 from jaxcpd.couplings.block import Params
-from jaxcpd.linalg.arrays import Array, Scalar, Tree
+from jaxcpd.linalg.arrays import Array, Scalar, Tree, namespace
 from jaxcpd.linalg.products import Memo
 from jaxcpd.linalg.solves import Quadratic
 from jaxcpd.linalg.trees import inner, moved, scaled, value_and_gradient
@@ -30,7 +28,7 @@ def shortfall(
     for mode in (mode for mode in objective.modes if mode.name not in known):
         own, penalty = params["modes"][mode.name], penalty_on(objective, params, mode)
         quadratics = offers(objective, models, mode, update, memo)
-        if mode.closed_form and penalty is None:
+        if mode.is_costless and penalty is None:
             old, new = mode.factors(own), mode.factors(mode.update(own, quadratics))
             total -= sum(q.change(old[name], new[name], batch) for name, q in quadratics.items())
         else:
@@ -56,5 +54,5 @@ def _of_block(
     if mode.constraints.rough:
         return projected_gradient(block, mode.constraints)
     step = scaled(0, block.descent) | block.inverse()(block.descent)
-    slope, curvature = inner(step, block.descent), inner(step, block.curvature(step))
-    return slope * (slope / jnp.where(curvature > 0, curvature, 1))
+    slope, curvature = (inner(step, x, block.batch) for x in (block.descent, block.curvature(step)))
+    return slope * (slope / namespace(slope).where(curvature > 0, curvature, 1))

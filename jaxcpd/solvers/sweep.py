@@ -56,7 +56,7 @@ def _update_mode(
 
     def loss(own: Params) -> Scalar:
         """The part of the loss that the mode's parameters change, less a constant."""
-        total, after = mode.cost(own) + (penalty(own) if penalty else 0), mode.factors(own)
+        total, after = mode.cost(own, batch) + (penalty(own) if penalty else 0), mode.factors(own)
         trial = {n: CP(models[n].weights, list(models[n].factors)) for n in quadratics}
         _set_factors(objective, trial, mode, own)
         for name, model in trial.items():

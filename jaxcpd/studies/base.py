@@ -52,6 +52,9 @@ class Study(abc.ABC):
     def plot(self) -> Any: ...
 
     def __repr__(self) -> str:
+        return self.text()
+
+    def text(self) -> str:
         return "\n".join([*table(self.rows()), "", textwrap.fill(self.verdict(), 100)])
 
     def _repr_html_(self) -> str:

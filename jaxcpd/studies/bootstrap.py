@@ -16,7 +16,7 @@ from jaxcpd.data.checks import fits_in_memory, positive, whole
 from jaxcpd.io.export import write_tables
 from jaxcpd.linalg.arrays import double
 from jaxcpd.linalg.cp import CP
-from jaxcpd.linalg.trees import moved, stacked
+from jaxcpd.linalg.trees import moved, rows_of, stacked
 from jaxcpd.multistart.executor import LOCAL
 from jaxcpd.objective.gauge import unsorted
 from jaxcpd.objective.objective import Models
@@ -37,7 +37,8 @@ class Bootstrap(Study):
 
     Attributes:
         standard_errors: By data set, a `CP` shaped like its model in `result`. Those of the scores
-            and weights also count each sample's own noise, which no draw changes.
+            and weights also count each sample's own noise, which no draw changes. They are NaN for
+            a component that is not unique.
         result: The fit of all the samples.
         draws: By data set, a `CP` with the draws along a first axis, in the order and signs of
             `result`. Each has scores for all samples.
@@ -119,7 +120,7 @@ class Bootstrap(Study):
         for name, (weights, factors) in self.standard_errors.items():
             for k, number in enumerate(self.result.components[name]):
                 typical = (
-                    f"{mode} {np.nansum(factor[:, k] ** 2) ** 0.5 / size:.1%}"
+                    f"{mode} {np.nansum(factor[:, k] ** 2) ** 0.5 / size + 0 * weights[k]:.1%}"
                     for mode, factor, own in zip(
                         self.result.modes[name], factors, self.result[name][1]
                     )
@@ -137,6 +138,7 @@ class Bootstrap(Study):
             f"{self.unmatched} do not match the fit ({each})." if each else "All match the fit."
         )
         words += f" {self.unfinished} did not converge." * bool(self.unfinished)
+        words += " Components that are not unique have no errors." * (not self.result.starts.unique)
         if self.rough:
             words += (
                 f" Those are too many to leave out for components {', '.join(self.rough)}, whose "
@@ -188,6 +190,10 @@ def bootstrap(
     # Like residuals, draws vary less by each parameter that a loading's regression takes.
     freedom = max(samples.size - samples.strata.max() - len(components.links), 1)
     variances = _variances(models, components.by_column(~astray | rough))
+    blanks = components.by_column(np.where(_not_unique(components, result), np.nan, 0))
+    variances = {
+        n: CP(w + blanks[n], [f + blanks[n] for f in fs]) for n, (w, fs) in variances.items()
+    }
     errors = jax.tree.map(lambda v, add: (v * samples.size / freedom + add) ** 0.5, variances, own)
     return Bootstrap(
         standard_errors={name: errors[name] for name in result},
@@ -200,6 +206,17 @@ def bootstrap(
         over=samples,
         freedom=freedom,
     )
+
+
+def _not_unique(components: Components, result: Result) -> np.ndarray:
+    """Those on which equally good starts disagree. A draw stays by the one that it began at."""
+    starts = result.starts
+    if starts.unique:
+        return np.zeros(len(components.links), bool)
+    equals = stacked([starts[k] for k in np.argsort(starts.loss)[: starts.at_best.sum()]])
+    best = rows_of(components.aligned(result.models, equals)[0], 0)
+    differ = components.aligned(best, equals)[1].min(axis=0) < defaults.SAME_OPTIMUM
+    return differ | ~differ.any()
 
 
 def _variances(draws: Models, kept: dict[str, np.ndarray]) -> Models:

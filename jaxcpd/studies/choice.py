@@ -52,11 +52,14 @@ def choice(evidence: Evidence, unique: np.ndarray, samples: Samples | None) -> t
     least = np.where(sound, losses.mean(axis=1), np.inf).argmin()
     extra = losses - losses[least]
     margin = 2 * extra.std(axis=1) / extra.shape[1] ** 0.5 + 1e-3 * losses[least].mean()
+    # The large errors of a rank that is far too low would otherwise widen its own margin.
+    margin = np.minimum(margin, defaults.AS_GOOD * losses[least].mean())
     k = int((sound & (extra.mean(axis=1) <= margin)).argmax())
     if matrices:
         words = "the lowest that no other clearly beats on held-out entries."
-    elif replicates[k]:
-        words = f"it replicates between halves (match {matches[k]:.3f}), and is not degenerate."
+    elif replicates[k] and samples is not None:
+        words = f"it replicates between halves of the {samples.describe()} (match {matches[k]:.3f})"
+        words += ", and is not degenerate."
     else:
         what = (
             "there are no samples" if samples is None else f"the {samples.describe()} are too few"

@@ -1,6 +1,6 @@
 """How many components data sets share."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,15 +11,18 @@ from jaxcpd.data.gather import gather
 from jaxcpd.linalg.arrays import double
 from jaxcpd.problem.binding import Binder
 from jaxcpd.problem.problem import Problem
+from jaxcpd.studies.base import Study
 
 
-class SharedCount(int):
-    """A whole number that keeps its evidence.
+class SharedCount(int, Study):
+    """A whole number that keeps its evidence. It prints as the number, and the report takes it.
 
     Attributes:
         cosines: For each direction, the cosine between the two data sets that agree least on it.
         needed: The least at which it counts as shared, given their noise.
     """
+
+    title: ClassVar[str] = "Shared directions"
 
     cosines: np.ndarray
     needed: np.ndarray
@@ -31,6 +34,21 @@ class SharedCount(int):
 
         table = pd.DataFrame({"cosine": self.cosines, "needed": self.needed})
         return table.assign(shared=self.cosines >= self.needed).rename_axis("direction")
+
+    def plot(self) -> Any:
+        """A matplotlib figure of each cosine, and what it needed."""
+        from jaxcpd.plots.study_figures import cosine_figure
+
+        return cosine_figure(self.cosines, self.needed)
+
+    def rows(self) -> list[list[str]]:
+        return [["direction", "cosine", "needed", "shared"]] + [
+            [str(k), f"{cosine:.4f}", f"{needed:.4f}", "yes" if cosine >= needed else "no"]
+            for k, (cosine, needed) in enumerate(zip(self.cosines, self.needed))
+        ]
+
+    def verdict(self) -> str:
+        return f"The data sets have {int(self)} of {len(self.cosines)} directions in common."
 
 
 def count_shared(data: Any, mode: str, rank: Any) -> SharedCount:

@@ -15,10 +15,11 @@ from jaxcpd.data import progress
 from jaxcpd.data.checks import known, whole
 from jaxcpd.data.dataset import Data
 from jaxcpd.data.likelihoods import Bernoulli
-from jaxcpd.data.preprocess import as_floats, center, in_original_units, redone, undone
+from jaxcpd.data.preprocess import as_floats, center, in_original_units, is_by_index, redone, undone
 from jaxcpd.data.subset import subset
 from jaxcpd.linalg.arrays import Scalar, squared
 from jaxcpd.linalg.node import changed
+from jaxcpd.linalg.products import unfold
 from jaxcpd.objective.objective import Objective
 from jaxcpd.studies.base import Setting, Study
 from jaxcpd.studies.samples import Samples
@@ -28,8 +29,9 @@ from jaxcpd.studies.samples import Samples
 class CrossValidation(Study):
     """How well a target is predicted for samples that the fit has not seen.
 
-    Errors are over the observed entries of samples with other data, and in the units before
-    `center` and `scale`. Those of classes and counts are of the predicted probabilities and means.
+    Errors are over the observed entries of samples with other data. They are in the units before
+    `center` and `scale`, unless those gave each sample its own amounts. Those of classes and counts
+    are of the predicted probabilities and means.
 
     Attributes:
         predictions: Shaped like the target, and a `DataArray` if the data has labels.
@@ -83,7 +85,9 @@ class CrossValidation(Study):
         )
 
     def rows(self) -> list[list[str]]:
-        rows = [("all", self.error, self.baseline, self.q2)]
+        rows = [
+            ("all (Q2 as fitted)" if self._scaled else "all", self.error, self.baseline, self.q2)
+        ]
         if 1 < len(self._labels) <= defaults.LISTED:
             rows[:0] = zip(self._labels, *self._errors(self._axis))
         return [[self.measured.modes[self._axis], "error", "of the mean", "Q2"]] + [
@@ -94,20 +98,27 @@ class CrossValidation(Study):
     def verdict(self) -> str:
         what = f"Over {len(self.folds)} folds of the {self.over.describe()}, {self.target!r} is"
         words = f"{what} predicted {'better' if self.q2 > 0 else 'no better'} than by its mean."
+        if self._judged < len(self.over.groups):
+            words += f" Only {self._judged} samples have both it and other data."
         _, spreads, q2 = self._errors(self._axis)
-        scaled = any(
-            step[0] == "scale" for step in self.results[0].preprocessing.get(self.target, ())
-        )
-        if (
-            self.q2 > 0
-            and not scaled
-            and (spreads[q2 < 0] < self.results[0].sigma[self.target]).any()
-        ):
+        small = spreads[q2 < 0] < self.results[0].sigma[self.target]
+        if self.q2 > 0 and small.any() and not self._scaled:
             words += (
                 " Its small columns are not, as they count as noise beside the rest. Use scale."
             )
         doubted = sum(own.degenerate or not own.converged for own in self.results)
         return words + f" {doubted} of the fits are degenerate or not converged." * bool(doubted)
+
+    @property
+    def _scaled(self) -> bool:
+        return any(
+            step[0] == "scale" for step in self.results[0].preprocessing.get(self.target, ())
+        )
+
+    @property
+    def _judged(self) -> int:
+        seen = ~np.isnan(self.measured.values + np.asarray(self.predictions) + self.means)
+        return int(unfold(seen, self.measured.modes.index(self.over.mode)).any(axis=1).sum())
 
     @property
     def _axis(self) -> int:
@@ -169,7 +180,7 @@ def cross_validate(
     measured, predictions, means = np.concatenate(original, axis).take(order, axis)
     values, guesses, usual = np.concatenate(fitted, axis)
     labels = [(name, own.labels.get(k)) for k, name in enumerate(own.modes)]
-    return CrossValidation(
+    study = CrossValidation(
         predictions=like_input(predictions, labels, setting.sets),
         q2=float(_compared(values, guesses, usual, None)[2]),
         folds=parts,
@@ -179,6 +190,11 @@ def cross_validate(
         means=means,
         over=samples,
     )
+    if study._judged < defaults.FEWEST_TO_DRAW:
+        raise ValueError(
+            f"Too few samples: only {study._judged} have both {target!r} and other data."
+        )
+    return study
 
 
 def _mode(sets: Mapping[str, Data], target: str, mode: str | None) -> str:
@@ -230,7 +246,9 @@ def _predicted(
     total = np.where(seen, _exposure(trained), 0).sum(axis, keepdims=True)
     rates = earlier.sum(axis, where=seen, keepdims=True) / np.where(total > 0, total, np.nan)
     fitted = np.stack(np.broadcast_arrays(values, predicted, _exposure(own) * rates))
-    return fitted, in_original_units(fitted, own.steps)
+    # A sample's own mean or size would carry its measured values into the prediction.
+    leaks = any(is_by_index(kind, k, [axis]) for kind, k, _ in own.steps)
+    return fitted, in_original_units(fitted, () if leaks else own.steps)
 
 
 def _exposure(data: Data) -> Scalar:

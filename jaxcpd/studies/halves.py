@@ -72,6 +72,10 @@ class SplitHalf(Study):
     def verdict(self) -> str:
         failed = [label for label, holds in zip(self.labels, self.replicates) if not holds]
         what = f"{len(self.match)} random splits of the {self.over.describe()}"
+        if not self.result.starts.unique:
+            return (
+                f"The model is not unique, so {what} prove nothing. Add a constraint or a tensor."
+            )
         if not failed:
             return f"Every component replicates over {what}."
         return (

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from jaxcpd.linalg.arrays import double
 from jaxcpd.linalg.cp import CP, absorb, parameters
 from jaxcpd.linalg.node import changed
 from jaxcpd.linalg.subspaces import lower
+from jaxcpd.objective.objective import Objective
 from jaxcpd.problem.problem import Problem
 from jaxcpd.studies.base import Setting, Study, settled
 from jaxcpd.studies.choice import Evidence, can_split, choice
@@ -142,11 +143,11 @@ def select_rank(
         sets = setting.sets
         large = len(problem.projections) == len(sets)
         large &= sum(map(_entries, sets.values())) > defaults.LARGE_STUDY
-        replication = _Replication(setting, samples, ranks, large)
+        replication = _Replication.of(setting, samples, ranks, large)
 
         def judged(rank: int) -> tuple[Result, Any, float, float]:
             result = setting.refit(own := problem.replace(rank=rank))
-            match = replication.match(own, result)
+            match = replication.match(rank, own.objective, result) if replication else np.nan
             if large:
                 return result, _expected_error(result, problem), _of_cores(result, problem), match
             return result, _held_out(result, setting, own), _consistency(result, sets), match
@@ -185,39 +186,41 @@ def _checked(ranks: Any) -> list[int]:
     return sorted({whole(rank, "A rank") for rank in ranks})
 
 
-class _Replication:
-    """The same halves serve every rank that they have enough samples for."""
+class _Replication(NamedTuple):
+    """The same halves serve every rank up to the `most` that they have enough samples for."""
 
-    def __init__(
-        self, setting: Setting, samples: Samples | None, ranks: list[int], large: bool
-    ) -> None:
+    halves: Halves
+    most: int
+    known: dict[int, Problem]
+
+    @classmethod
+    def of(
+        cls, setting: Setting, samples: Samples | None, ranks: list[int], large: bool
+    ) -> "_Replication | None":
         tensors = any(len(own.modes) > 2 for own in setting.sets.values())
-        self.most = max((r for r in ranks if tensors and can_split(samples, r)), default=0)
-        if samples is None or not self.most:
-            return
+        if samples is None or not tensors or not can_split(samples, ranks[0]):
+            return None
         search = {"starts": setting.search.get("starts") or defaults.HALF_STARTS}
         search |= {"compression": Joint(refine=False)} if large else {}
         setting = setting._replace(search=setting.search | search)
-        self.halves = Halves.of(setting, samples, 1 if large else defaults.RANK_SPLITS)
-        self.known: dict[int, Problem] = {}
+        halves = Halves.of(setting, samples, 1 if large else defaults.RANK_SPLITS)
+        return cls(halves, max(rank for rank in ranks if can_split(samples, rank)), {})
 
-    def match(self, whole: Problem, result: Result) -> float:
-        rank, couplings = whole.objective.rank(whole.objective.terms[0]), settled(whole.objective)
+    def match(self, rank: int, whole: Objective, result: Result) -> float:
+        """It stops once a majority of the splits agree."""
         if rank > self.most:
             return np.nan
         matches: list[float] = []
         for split in range(1 if result.degenerate else self.halves.splits):
-            own = [
-                self.half(k).replace(rank=rank, couplings=couplings)
-                for k in (2 * split, 2 * split + 1)
-            ]
-            matches.append(self.halves.compared(split, own, whole.objective, result)[0].min())
+            pair = map(self._half, (2 * split, 2 * split + 1))
+            own = [half.replace(rank=rank, couplings=settled(whole)) for half in pair]
+            matches.append(self.halves.compared(split, own, whole, result)[0].min())
             votes = np.bincount(np.greater_equal(matches, defaults.REPLICATES))
             if votes.max() > self.halves.splits / 2:
                 break
         return float(np.median(matches))
 
-    def half(self, number: int) -> Problem:
+    def _half(self, number: int) -> Problem:
         if number not in self.known:
             own = self.halves.problem(self.halves.rows[number], self.most, {})
             self.known[number] = self.halves.setting.compressed(own)

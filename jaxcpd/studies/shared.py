@@ -27,8 +27,9 @@ class Sharing(Study, dict[str, list[int]]):
 
     Attributes:
         evidence: Data sets x components: the loss that it costs to do without the component there,
-            over what is put down to chance. Above 1, the data set sees it. It is NaN where that was
-            not tried, as for the last data set that has a component.
+            over what is put down to chance. Above 1, the data set sees it. The refit may put it in
+            a weaker one's place, so this is a lower bound. It is NaN where that was not tried, as
+            for the last data set that has a component.
     """
 
     title: ClassVar[str] = "Shared components"

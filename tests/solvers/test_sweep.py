@@ -70,6 +70,12 @@ MODELS = {
     ),
     "partial": lambda: (pair()[0], 3, {"couplings": {"s": cpd.Partial(1)}}),
     "tied": lambda: (views(), 3, {"tie_weights": True}),
+    "noisy, gaps": lambda: (with_gaps(pair()[0]), 3, {"couplings": {"s": cpd.Noisy(0.1)}}),
+    "noisy, linear, complex": lambda: (
+        pair(draw=lambda *a: normal(*a, True))[0],
+        {"a": [0, 1, 2], "b": [3, 1]},
+        {"couplings": {"s": cpd.Linear({"b": np.tri(20) + np.eye(20)}, {"a": 0, "b": 0.2})}},
+    ),
     "repeated mode": lambda: (symmetric(), 3, {}),
     "huber": lambda: (with_loss(cpd.Huber()), 3, {}),
     "poisson": lambda: (with_loss(cpd.Poisson()), 3, {}),
@@ -115,6 +121,19 @@ def test_the_closed_form_is_the_general_update(model):
         update(update(update(own, quadratics), quadratics), quadratics),
         1e-6,
     )
+
+
+@pytest.mark.parametrize("model", ["noisy, gaps", "noisy, linear, complex"])
+def test_a_couplings_jacobian_is_that_of_autodiff(model):
+    objective = objective_of(model)
+    coupling, layout = objective.mode("s").coupling, objective.mode("s").layout
+    params, change = (scaled(3, own["modes"]["s"]) for own in each_row(drawn(objective, 2)))
+    _, *expected = linearise(
+        lambda own: (dict(coupling.factors(layout, own)), coupling.residuals(layout, own)), params
+    )
+    push, pull = coupling.jacobian(layout, params)
+    assert_close(images := push(change), expected[0](change))
+    assert_close(pull(images), expected[1](images))
 
 
 @pytest.mark.parametrize("by_row", [False, True])
@@ -192,7 +211,7 @@ def test_a_loss_in_closed_form_has_the_slope_that_autodiff_gives(loss):
     )
 
 
-@pytest.mark.parametrize("model", ["plain", "gaps, non-negative"])
+@pytest.mark.parametrize("model", ["plain", "gaps, non-negative", "noisy, gaps"])
 def test_a_fit_on_numpy_is_the_compiled_one(model, monkeypatch, compilations):
     data, rank, options = MODELS[model]()
     result = cpd.fit(data, rank, starts=2, **options)

@@ -61,12 +61,19 @@ def test_the_command_runs_every_study(data, tmp_path, monkeypatch, capsys):
     data.to_netcdf("study.nc", engine="h5netcdf")
     CLASSES.to_frame().assign(site=list("pq" * 4 + "ppqq" * 2)).to_csv("about.csv")
     line = (
-        "fit study.nc --rank 2 --find-shared --split-half 2 --bootstrap 20 --cross-validate b "
+        "fit study.nc --rank 2 --count-shared s --find-shared --split-half 2 "
+        "--bootstrap 20 --cross-validate b "
         "--folds 4 --strata about.csv:class --classes about.csv:site --report r.html --csv out"
     )
     assert main(shlex.split(line)) == 0
     printed, page = capsys.readouterr().out, (tmp_path / "r.html").read_text()
-    for title in ("Shared components", "Split halves", "Bootstrap", "Cross-validation"):
+    for title in (
+        "Shared directions",
+        "Shared components",
+        "Split halves",
+        "Bootstrap",
+        "Cross-validation",
+    ):
         assert title in printed and f"<h2>{title}</h2>" in page
     assert "Contours of a" in page and "<s0>" not in page
     expected = cpd.bootstrap(data, cpd.find_shared(data, 2), 20, strata=CLASSES).standard_errors

@@ -127,3 +127,10 @@ def test_the_verdict_says_what_the_starts_rule_out():
     data = study({"a": "ijk"}, dict.fromkeys("ijk", 8), 2)[0]
     for starts, words in {1: "rules out no", 8: "under 31%", 40: "under 7.2%"}.items():
         assert words in cpd.fit(data, 2, starts=starts).starts.verdict()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_few_hidden_entries_do_not_excuse_a_rank_that_is_far_too_low(seed):
+    data = study({"a": "sij"}, {"s": 12, "i": 6, "j": 4}, 3, 30, seed)[0]
+    found = cpd.select_rank(data, [1, 2, 3])
+    assert found.best == 3 and "12 indices of mode 's'" in found.reason

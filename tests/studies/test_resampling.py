@@ -195,3 +195,37 @@ def test_a_coin_flip_is_not_predicted(loss):
 def test_bad_input(call, words):
     with pytest.raises((TypeError, ValueError), match=words):
         call(pair()[0])
+
+
+def test_errors_of_scores_hold_under_weights_that_are_not_the_noise():
+    sets = study({"a": "sij", "b": "sk"}, dict(zip("sijk", (40, 10, 9, 6))), 2, {"a": 15, "b": 5})[
+        0
+    ]
+    found = cpd.bootstrap(data := cpd.equal_blocks(sets), 2)
+    drawn, expected = (
+        own["a"].factors[0] for own in (found.standard_errors, found.result.standard_errors(data))
+    )
+    assert np.linalg.norm(drawn) == pytest.approx(np.linalg.norm(expected), rel=0.15)
+
+
+@pytest.mark.filterwarnings("ignore:The factors of")
+def test_a_model_that_is_not_unique_is_not_vouched_for():
+    matrix = study({"a": "si"}, {"s": 20, "i": 9}, 2, 40)[0]
+    assert np.isnan(cpd.bootstrap(matrix, 2, 10).standard_errors["a"].factors[1]).all()
+    assert "not unique" in cpd.split_half(matrix, 2, splits=1).verdict()
+
+
+@pytest.mark.parametrize("kind", [dict, pd.Series, lambda own: pd.Series(own).to_xarray()])
+def test_whole_numbers_as_labels_are_not_positions(kind):
+    labels = np.random.default_rng(0).permutation(12)
+    sets = {"a": cpd.Data(xr.DataArray(np.ones((12, 3)), {"s": labels}, ("s", "i")))}
+    groups = Samples.of(sets, None, kind({k: k // 2 for k in range(12)}), None).groups
+    np.testing.assert_array_equal(groups[:, None] == groups, labels[:, None] // 2 == labels // 2)
+
+
+@pytest.mark.filterwarnings("ignore::jaxcpd.FitWarning")
+def test_a_samples_own_mean_does_not_leak_into_its_prediction():
+    data = calibration(rng := np.random.default_rng(0))
+    data["y"] = cpd.Data(rng.normal(0, 10, (30, 1)) + normal(rng, (30, 3)), ("s", "analyte"))
+    found = cpd.cross_validate(cpd.center(data, "analyte"), 2, "y")
+    assert found.error > 0.9 * found.baseline
