@@ -1,5 +1,6 @@
 """What a constraint must say about a factor."""
 
+from collections.abc import Callable
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -27,9 +28,10 @@ class Constraint(Node):
     """Whether the set is a box, so that projecting treats each entry by itself."""
 
     closed_form: ClassVar[bool] = False
-    """Whether it only bounds entries by zero or holds them at `known`, so that HALS serves.
+    """Whether its methods take NumPy arrays with batch axes, and any residuals have a `jacobian`.
 
-    Its methods take NumPy arrays with batch axes. A subclass must say so again, or it gets ADMM.
+    If it also `clips`, it must only bound entries by zero or hold them at `known`, so that HALS
+    serves. A subclass must say so again, or it is compiled.
     """
 
     granularity: ClassVar[Literal["entry", "column", "matrix"]] = "matrix"
@@ -93,6 +95,10 @@ class Constraint(Node):
     def residuals(self, factor: Array) -> Tree:
         """Arrays whose sum of squares is added to the loss."""
         return ()
+
+    def jacobian(self, factor: Array) -> tuple[Callable[[Array], Tree], Callable[[Tree], Scalar]]:
+        """That of the `residuals` as a function, and its adjoint. Only a `closed_form` needs it."""
+        return lambda change: (), lambda image: 0.0
 
     def stiffness(self, factor: Array) -> Array:
         """For each entry, a bound on the curvature of its cost. Only `Linear` asks for it."""

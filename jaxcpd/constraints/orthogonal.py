@@ -13,6 +13,7 @@ class Orthogonal(Constraint):
     """C^H C = I."""
 
     stage: ClassVar[int] = 2
+    closed_form: ClassVar[bool] = True
     granularity: ClassVar[Literal["entry", "column", "matrix"]] = "column"
 
     @property

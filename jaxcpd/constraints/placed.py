@@ -1,12 +1,14 @@
 """All the constraints of one mode, each placed on a parameter of its coupling."""
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxcpd.constraints.base import Constraint
-from jaxcpd.couplings.block import Params
+from jaxcpd.couplings.block import Jacobian, Params
 from jaxcpd.couplings.columns import spread
 from jaxcpd.linalg.arrays import Array, Scalar, Tree, add_up, namespace
 from jaxcpd.linalg.node import Node, declares, static
@@ -93,8 +95,13 @@ class Constraints(Node):
     def closed_form(self) -> bool:
         return all(declares(placed.constraint, "closed_form") for placed in self.placed)
 
+    @functools.cached_property
+    def boxed(self) -> bool:
+        """Whether they only bound or hold entries, so that HALS serves."""
+        return self.closed_form and all(placed.constraint.clips for placed in self.placed)
+
     def minimiser(self, key: str, quadratic: Quadratic, factor: Array) -> Array:
-        """The update of one parameter, under constraints that have a closed form."""
+        """The update of one parameter, under constraints that are `boxed`."""
         if not self.placed or not self.binds(key):
             return quadratic.minimiser(factor)
         width = factor.shape[-1]
@@ -137,9 +144,9 @@ class Constraints(Node):
             params = placed.apply("orient", params)
         return params
 
-    def penalty(self, params: Params) -> Scalar:
+    def penalty(self, params: Params, batch: int = 0) -> Scalar:
         costs = (p.measure("penalty", params) for p in self.placed)
-        return sum(namespace(cost).sum(cost) for cost in costs)
+        return sum(cost if batch else namespace(cost).sum(cost) for cost in costs)
 
     def stiffness(self, params: Params) -> Scalar:
         """A diagonal bound on the curvature of their costs, for the only parameter."""
@@ -151,3 +158,20 @@ class Constraints(Node):
 
     def residuals(self, params: Params) -> Tree:
         return [p.measure("residuals", params) for p in self.placed]
+
+    def jacobian(self, params: Params) -> Jacobian:
+        """That of the `residuals`, for constraints in closed form."""
+        pairs = [p.constraint.jacobian(p.part(params[p.key])) for p in self.placed]
+
+        def push(change: Params) -> Tree:
+            return [own(p.part(change[p.key])) for p, (own, _) in zip(self.placed, pairs)]
+
+        def pull(images: Tree) -> Params:
+            found: dict[str, Any] = dict.fromkeys(params, 0.0)
+            for placed, (_, own), image in zip(self.placed, pairs, images):
+                part, width = own(image), params[placed.key].shape[-1]
+                if not isinstance(part, float):
+                    found[placed.key] += spread(part, placed.columns or range(width), width)
+            return found
+
+        return push, pull

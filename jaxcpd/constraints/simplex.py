@@ -19,6 +19,7 @@ class Simplex(Constraint):
     axis: int = static()
 
     stage: ClassVar[int] = 4
+    closed_form: ClassVar[bool] = True
     granularity: ClassVar[Literal["entry", "column", "matrix"]] = "entry"
 
     def __init__(self, axis: int = 0) -> None:
@@ -44,7 +45,7 @@ class Simplex(Constraint):
 
     def project(self, factor: Array, stiffness: Array, anchor: Array) -> Array:
         """Lower each entry by a level over its stiffness, and clip, so that the sum is 1."""
-        xp, axis = namespace(factor, stiffness), self.axis
+        xp, axis = namespace(factor, stiffness), self.axis - 2
         give = xp.broadcast_to(1 / stiffness, factor.shape)
         order = xp.argsort(-factor / give, axis=axis)
         totals, gives = (
@@ -56,8 +57,9 @@ class Simplex(Constraint):
     def orient(self, factor: Array) -> Array:
         xp, factor = namespace(factor), super().orient(factor)
         if self.axis == 0:
-            return factor / xp.maximum(xp.maximum(factor, 0).sum(axis=0), 1e-30)
+            return factor / xp.maximum(xp.maximum(factor, 0).sum(axis=-2, keepdims=True), 1e-30)
         if xp is not np:
             return factor / factor.sum(axis=1).mean()
-        scales = np.linalg.lstsq(factor, np.ones(len(factor)))[0]
-        return factor * (scales if (scales > 0).all() else 1 / np.abs(factor).sum(axis=1).mean())
+        scales = np.linalg.pinv(factor).sum(axis=-1)[..., None, :]
+        even = 1 / np.abs(factor).sum(axis=-1, keepdims=True).mean(axis=-2, keepdims=True)
+        return factor * np.where((scales > 0).all(axis=-1, keepdims=True), scales, even)

@@ -1,5 +1,6 @@
 """A cost on roughness."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,7 +9,7 @@ from jaxcpd.constraints.base import Constraint
 from jaxcpd.constraints.differences import Edges, along_axis, along_edges, edges_of
 from jaxcpd.couplings.maps import as_map
 from jaxcpd.data.checks import positive, whole
-from jaxcpd.linalg.arrays import Array, Scalar, Tree, column_norms, namespace, unit
+from jaxcpd.linalg.arrays import Array, Scalar, Tree, across, column_norms, namespace, unit
 from jaxcpd.linalg.node import changed, static
 
 
@@ -33,6 +34,7 @@ class Smooth(Constraint):
 
     smooth: ClassVar[bool] = True
     hard: ClassVar[bool] = False
+    closed_form: ClassVar[bool] = True
 
     def __init__(self, strength: float, order: int | None = None, graph: Any = None) -> None:
         self.strength = positive(strength, "The strength of Smooth", or_zero=True)
@@ -53,9 +55,28 @@ class Smooth(Constraint):
         return changed(self, differences=as_map(matrix, "Smooth"), graph=None)
 
     def residuals(self, factor: Array) -> Tree:
+        return self._differences(unit(factor))
+
+    def jacobian(self, factor: Array) -> tuple[Callable[[Array], Tree], Callable[[Tree], Scalar]]:
+        lengths, directions = column_norms(factor)[..., None, :], unit(factor)
+
+        def pull(image: Array) -> Array:
+            if self.differences is not None:
+                spread = self.differences.T @ image
+            elif image.shape[-2]:
+                ends = [(0, 0)] * (image.ndim - 2) + [(self.order, self.order), (0, 0)]
+                xp = namespace(image)
+                spread = (-1) ** self.order * xp.diff(xp.pad(image, ends), self.order, axis=-2)
+            else:
+                spread = 0 * factor
+            return self.strength**0.5 * across(directions, spread) / lengths
+
+        return lambda change: self._differences(across(directions, change) / lengths), pull
+
+    def _differences(self, matrix: Array) -> Array:
         if self.differences is None:
-            return self.strength**0.5 * namespace(factor).diff(unit(factor), self.order, axis=0)
-        return self.strength**0.5 * (self.differences @ unit(factor))
+            return self.strength**0.5 * namespace(matrix).diff(matrix, self.order, axis=-2)
+        return self.strength**0.5 * (self.differences @ matrix)
 
     def stiffness(self, factor: Array) -> Array:
         rows, sizes = np.ones((len(factor), 1), np.float32), self.differences

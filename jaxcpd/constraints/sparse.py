@@ -18,6 +18,7 @@ class Sparse(Constraint):
 
     stage: ClassVar[int] = 0
     hard: ClassVar[bool] = False
+    closed_form: ClassVar[bool] = True
     granularity: ClassVar[Literal["entry", "column", "matrix"]] = "entry"
 
     def __init__(self, strength: float) -> None:
@@ -28,7 +29,7 @@ class Sparse(Constraint):
         return True
 
     def penalty(self, factor: Array) -> Array:
-        return self.strength * abs(unit(factor)).sum()
+        return self.strength * abs(unit(factor)).sum(axis=(-2, -1))
 
     def stiffness(self, factor: Array) -> Array:
         """That of the division by the norm, which `project` takes as straight."""
@@ -36,7 +37,7 @@ class Sparse(Constraint):
 
     def project(self, factor: Array, stiffness: Array, anchor: Array) -> Array:
         """Soft thresholding, after a push outwards that stands for the division by the norm."""
-        xp, norms = namespace(factor, stiffness), column_norms(anchor)
+        xp, norms = namespace(factor, stiffness), column_norms(anchor)[..., None, :]
         threshold = self.strength / (2 * stiffness * norms)
-        pushed = factor + threshold * anchor * abs(anchor).sum(axis=0) / norms**2
+        pushed = factor + threshold * anchor * abs(anchor).sum(axis=-2, keepdims=True) / norms**2
         return xp.sign(pushed) * xp.maximum(abs(pushed) - threshold, 0)

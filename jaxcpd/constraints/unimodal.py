@@ -13,7 +13,7 @@ from jaxcpd.linalg.programs import compiled
 class Unimodal(Constraint):
     """Each column rises to one peak and then falls: c[0] <= ... <= c[p] >= ... >= c[-1].
 
-    Add `NonNegative()` to keep its tails above zero. The cost grows with the square of the length.
+    Add `NonNegative()` to keep its tails above zero.
     """
 
     granularity: ClassVar[Literal["entry", "column", "matrix"]] = "column"
@@ -43,20 +43,36 @@ def _nearest_column(column: Array) -> Array:
 def _rising(column: Array) -> tuple[Array, Array]:
     """For the isotonic fit of each head: its last level, and its squared norm (0 if it is empty).
 
-    The last level is the greatest mean of a run that ends there, and before that run stands the fit
-    of a shorter head. Following those links by doubling adds up the norms.
+    The last level is the mean of a run that ends there, and before that run stands the fit of a
+    shorter head. Following those links by doubling adds up the norms.
     """
     index = jnp.arange(len(column))
     sums = jnp.concatenate([jnp.zeros(1, column.dtype), jnp.cumsum(column)])
-
-    def last_run(end: Array) -> tuple[Array, Array]:
-        counts = jnp.maximum(end + 1 - index, 1).astype(column.dtype)
-        means = jnp.where(index <= end, (sums[end + 1] - sums[:-1]) / counts, -jnp.inf)
-        return means.max(), means.argmax()
-
-    levels, begins = jax.lax.map(last_run, index, batch_size=min(len(column), 256))
+    begins = _pooled(jax.lax.stop_gradient(sums))
+    levels = (sums[1:] - sums[begins]) / (index + 1 - begins).astype(column.dtype)
     state = jnp.pad(levels**2 * (index + 1 - begins), (1, 0)), jnp.pad(begins, (1, 0))
     energies, _ = jax.lax.fori_loop(
         0, len(column).bit_length(), lambda _, s: (s[0] + s[0][s[1]], s[1][s[1]]), state
     )
     return levels, energies
+
+
+def _pooled(sums: Array) -> Array:
+    """Where each head's last run begins, by pooling adjacent violators (Stout 2008).
+
+    Each turn either pools two runs or goes on to the next head, so twice the length is enough.
+    """
+    length = len(sums) - 1
+
+    def mean(begin: Array, end: Array) -> Array:
+        return (sums[end] - sums[begin]) / jnp.maximum(end - begin, 1).astype(sums.dtype)
+
+    def turn(_: Array, state: tuple) -> tuple:
+        begin, end, begins = state
+        begins = begins.at[end].set(begin)
+        pools = (begin > 0) & (mean(earlier := begins[begin], begin) >= mean(begin, end))
+        onwards = ~pools & (end < length)
+        return jnp.where(pools, earlier, jnp.where(onwards, end, begin)), end + onwards, begins
+
+    first = jnp.int32(0), jnp.int32(1), jnp.zeros(length + 1, jnp.int32)
+    return jax.lax.fori_loop(0, 2 * length, turn, first)[2][1:]

@@ -20,7 +20,8 @@ Factors: TypeAlias = Mapping[str, Array]
 """A matrix for each data set of a mode, by name."""
 
 Jacobian: TypeAlias = tuple[Callable[[Params], Tree], Callable[[Tree], Params]]
-"""From a change in the parameters to those in (factors, residuals); and the adjoint of that."""
+"""From a change in the parameters to that in some arrays, and the adjoint. A coupling's arrays are
+(factors, residuals)."""
 
 
 class Parametrisation(Protocol):
@@ -42,7 +43,8 @@ class Block:
     """The loss near one mode's parameters, as <change, curvature(change) - 2 descent>.
 
     `residuals` gives further arrays whose squares count, and `penalty` any further smooth term.
-    Without those, a coupling in closed form needs no autodiff, and may have batch axes.
+    Given their `jacobian`, or without them, a coupling in closed form needs no autodiff, and may
+    have batch axes.
     """
 
     def __init__(
@@ -53,6 +55,7 @@ class Block:
         quadratics: Mapping[str, Quadratic],
         residuals: Callable[[Params], Tree] | None = None,
         penalty: Callable[[Params], Array] | None = None,
+        jacobian: Jacobian | None = None,
     ) -> None:
         def outputs(params: Params) -> tuple[Factors, Tree]:
             squares = coupling.residuals(layout, params)
@@ -67,11 +70,10 @@ class Block:
             and declares(coupling, "closed_form")
             and hasattr(coupling, "jacobian")
         ):
-            (factors, squares), self.batch = (
-                outputs(params),
-                min(p.ndim for p in params.values()) - 2,
-            )
-            self._push, self._pull = coupling.jacobian(layout, params)
+            jacobian = coupling.jacobian(layout, params)
+        if jacobian is not None:
+            (factors, squares), (self._push, self._pull) = outputs(params), jacobian
+            self.batch = min(p.ndim for p in params.values()) - 2
         else:
             (factors, squares), self._push, self._pull = linearise(outputs, params)
         pulls = {name: quadratics[name].descent(factor) for name, factor in factors.items()}

@@ -10,7 +10,7 @@ from jaxcpd.couplings.block import Factors, Jacobian, Params
 from jaxcpd.couplings.exact import Exact
 from jaxcpd.couplings.layout import Layout
 from jaxcpd.data.checks import known, listed, positive
-from jaxcpd.linalg.arrays import Array, Scalar, Tree, column_norms, is_traced, phase, unit
+from jaxcpd.linalg.arrays import Array, Scalar, Tree, across, column_norms, is_traced, phase, unit
 from jaxcpd.linalg.node import changed, static
 from jaxcpd.linalg.products import times_gram
 from jaxcpd.linalg.solves import invert
@@ -103,14 +103,14 @@ class Noisy(Coupling):
         roots = {name: self._stiffness(layout, name) ** 0.5 for name in loose}
 
         def turns(matrices: Params) -> Params:
-            return {key: _across(units[key], own) / sizes[key] for key, own in matrices.items()}
+            return {key: across(units[key], own) / sizes[key] for key, own in matrices.items()}
 
         def push(change: Params) -> tuple[Factors, Tree]:
             turned, residuals = turns(change), {}
             factors = dict(self.centre.factors(layout, {"latent": turned["latent"]}))
             for name in loose:
                 move, turn = factors[name], turned[own(name)]
-                residuals[name] = roots[name] * (turn - _across(aims[name], move) / lengths[name])
+                residuals[name] = roots[name] * (turn - across(aims[name], move) / lengths[name])
                 longer = _overlaps(aims[name], move).real
                 factors[name] = turn * lengths[name] + units[own(name)] * longer
             return factors, residuals
@@ -121,7 +121,7 @@ class Noisy(Coupling):
                 image, strain = images[0][name], roots[name] * images[1][name]
                 found[own(name)] = image * lengths[name] + strain
                 longer = _overlaps(units[own(name)], image).real
-                of_centres[name] = aims[name] * longer - _across(aims[name], strain) / lengths[name]
+                of_centres[name] = aims[name] * longer - across(aims[name], strain) / lengths[name]
             return turns(found | self.centre.adjoint(layout, of_centres))
 
         return push, pull
@@ -196,7 +196,7 @@ class Noisy(Coupling):
         of_latent = self.centre.inverse(layout, latent, felt)
 
         def turns(matrices: Params) -> Params:
-            return {key: _across(units[key], own) * sizes[key] for key, own in matrices.items()}
+            return {key: across(units[key], own) * sizes[key] for key, own in matrices.items()}
 
         def apply(descent: Params) -> Params:
             descent = turns(descent)
@@ -234,8 +234,3 @@ def _lengths(matrix: Array) -> Array:
 
 def _overlaps(first: Array, second: Array) -> Array:
     return (first.conj() * second).sum(axis=-2, keepdims=True)
-
-
-def _across(directions: Array, change: Array) -> Array:
-    """The part of a change that turns each unit-norm column."""
-    return change - directions * _overlaps(directions, change).real

@@ -71,8 +71,14 @@ class SampledSparse(SparseTensor):
         return 1 - squared(self.values).sum()
 
 
+def check_whole(form: Form, remedy: str) -> None:
+    if isinstance(form, Sampled | SampledSparse):
+        raise ValueError(f"This problem is a minibatch, from sample(). {remedy}")
+
+
 def sampled(name: str, form: Form, key: jax.Array, size: int) -> Form:
     """`size` entries, drawn with replacement. A core is small already, and stays whole."""
+    check_whole(form, "Draw each from the whole problem.")
     if isinstance(form, SparseTensor):
         gain, drawn = len(form.values) / size, jax.random.randint(key, (size,), 0, len(form.values))
         indices, values = jnp.asarray(form.indices)[:, drawn], jnp.asarray(form.values)[drawn]

@@ -75,6 +75,11 @@ def along(values: Scalar, array: Array) -> Scalar:
     return values.reshape(values.shape + (1,) * (array.ndim - values.ndim))
 
 
+def across(directions: Array, change: Array) -> Array:
+    """The part of a change that turns each unit-norm column."""
+    return change - directions * (directions.conj() * change).real.sum(axis=-2, keepdims=True)
+
+
 def column_norms(matrix: Array) -> Array:
     """Euclidean norms, kept just above zero so that they can divide and be differentiated."""
     squares = squared(matrix).sum(axis=-2)

@@ -229,6 +229,8 @@ def conjugate_gradients(
         guided = precondition(residual)
         size = inner(residual, guided, batch)
         first = xp.where(count == 0, size, first)
+        if xp is np and not (size > tol**2 * first).any():  # The product below would be wasted.
+            return count, x, residual, direction, size, first, np.zeros(np.shape(size), bool)
         direction = moved(guided, size / previous, direction)
         image = operator(direction)
         curvature = inner(direction, image, batch)

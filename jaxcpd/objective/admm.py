@@ -1,15 +1,18 @@
 """The general block solver under constraints."""
 
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.constraints.placed import Constraints
 from jaxcpd.couplings.block import Block, Params
-from jaxcpd.linalg.arrays import Array
+from jaxcpd.linalg.arrays import Array, Tree, namespace
 from jaxcpd.linalg.solves import as_diagonal, conjugate_gradients, diagonal
-from jaxcpd.linalg.trees import difference, inner, moved, scaled, select, stacked
+from jaxcpd.linalg.trees import difference, inner, moved, repeat, scaled, select, stacked
 
 
 def constrained_minimiser(block: Block, constraints: Constraints) -> Params:
@@ -42,21 +45,23 @@ def constrained_minimiser(block: Block, constraints: Constraints) -> Params:
             free = moved(start, 1, inverse(target))
         else:
             target = difference(target, tied(difference(free, start)))
-            free = moved(free, 1, conjugate_gradients(tied, target, inverse, *defaults.ADMM_INNER))
+            step = conjugate_gradients(tied, target, inverse, *defaults.ADMM_INNER, block.batch)
+            free = moved(free, 1, step)
         feasible = project(moved(free, 1, dual), scaled(defaults.ADMM_PULL, stiffness))
         return free, feasible, moved(dual, 1, difference(free, feasible))
 
     def model(point: Params) -> Array:
         change = difference(point, start)
-        quadratic = inner(change, moved(block.curvature(change), -2, block.descent))
-        return quadratic + constraints.penalty(point) - constraints.penalty(start)
+        quadratic = inner(change, moved(block.curvature(change), -2, block.descent), block.batch)
+        after, before = (constraints.penalty(own, block.batch) for own in (point, start))
+        return quadratic + after - before
 
     slide, safe, bound = _gradient_step(block, constraints, stiffness)
     # Only the part of the gradient that the constraints resist belongs in the multipliers.
     resisted = difference(slide, scaled(bound, difference(safe, start)))
     dual = scaled(1 / defaults.ADMM_PULL, resisted)
-    best = jax.lax.fori_loop(0, defaults.ADMM_ROUNDS, one_round, (start, start, dual))[1]
-    losses = jax.vmap(model)(stacked([best, safe]))
+    best = repeat(defaults.ADMM_ROUNDS, one_round, (start, start, dual))[1]
+    losses = _of_each(model, [best, safe], namespace(*safe.values()))
     return select(losses[0] <= losses[1], best, safe)
 
 
@@ -65,7 +70,7 @@ def projected_gradient(block: Block, constraints: Constraints) -> Array:
     stiffness = scaled(1 / _bound(block), safe_stiffness(block, constraints))
     _, safe, bound = _gradient_step(block, constraints, stiffness)
     step = scaled(bound, difference(safe, block.params))
-    return inner(step, _times(stiffness, step))
+    return inner(step, _times(stiffness, step), block.batch)
 
 
 def safe_stiffness(block: Block, constraints: Constraints) -> Params:
@@ -83,14 +88,14 @@ def _gradient_step(
     block: Block, constraints: Constraints, stiffness: Params
 ) -> tuple[Params, Params, int]:
     """The scaled gradient, a projected step along it that is sure to descend, and their ratio."""
-    start, slide = block.params, jax.tree.map(jnp.divide, block.descent, stiffness)
+    start, slide = block.params, jax.tree.map(operator.truediv, block.descent, stiffness)
     bound = _bound(block)
     safe = constraints.project(moved(start, 1 / bound, slide), scaled(bound, stiffness), start)
     return slide, safe, bound
 
 
 def _times(a: Params, b: Params) -> Params:
-    return jax.tree.map(jnp.multiply, a, b)
+    return jax.tree.map(operator.mul, a, b)
 
 
 def _only_diagonal(grams: Array) -> Array:
@@ -99,18 +104,23 @@ def _only_diagonal(grams: Array) -> Array:
 
 def _stiffness(block: Block, grams: Params, constraints: Constraints) -> Params:
     """The curvature's diagonal, probed for each parameter as finely as constraints can use it."""
-    rng, keys = np.random.default_rng(0), list(block.params)
-    probes = {
-        key: np.multiply.outer(np.array(keys) == key, rng.choice([-1, 1], leaf.shape)).astype(
+    rng, xp, found = np.random.default_rng(0), namespace(*block.descent.values()), {}
+    signs = {
+        key: np.broadcast_to(rng.choice([-1, 1], leaf.shape[block.batch :]), leaf.shape).astype(
             leaf.dtype
         )
         for key, leaf in block.params.items()
     }
-    images = jax.vmap(lambda probe: block.curvature(probe, grams))(probes)
-    found = {}
-    for key in keys:
-        stiffness = (probes[key] * images[key]).real.sum(axis=0)
+    probes = [{key: own * (key == probed) for key, own in signs.items()} for probed in signs]
+    images = _of_each(lambda probe: block.curvature(probe, grams), probes, xp)
+    for k, key in enumerate(signs):
+        stiffness = (signs[key] * images[key][k]).real
         if not (block.coupling.rowwise and constraints.entrywise):
-            stiffness = jnp.abs(stiffness.mean(axis=constraints.even_axes, keepdims=True))
-        found[key] = jnp.where(stiffness > jnp.finfo(stiffness.dtype).tiny ** 0.5, stiffness, 1)
+            stiffness = abs(stiffness.mean(axis=constraints.even_axes, keepdims=True))
+        found[key] = xp.where(stiffness > np.finfo(stiffness.dtype).tiny ** 0.5, stiffness, 1)
     return found
+
+
+def _of_each(function: Callable[[Tree], Tree], trees: Sequence[Tree], xp: Any) -> Tree:
+    """The results, stacked. In a program the function is compiled once."""
+    return stacked(list(map(function, trees))) if xp is np else jax.vmap(function)(stacked(trees))

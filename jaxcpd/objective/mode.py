@@ -10,7 +10,7 @@ import numpy as np
 from jaxcpd.constraints.nonnegative import NonNegative
 from jaxcpd.constraints.placed import Constraints
 from jaxcpd.couplings.base import Coupling, own
-from jaxcpd.couplings.block import Block, Factors, Params
+from jaxcpd.couplings.block import Block, Factors, Jacobian, Params
 from jaxcpd.couplings.columns import take
 from jaxcpd.couplings.exact import Exact
 from jaxcpd.couplings.layout import Layout
@@ -52,18 +52,19 @@ class Mode(Node):
     @functools.cached_property
     def closed_form(self) -> bool:
         """Whether its update is a formula, which runs on NumPy too. If not, it needs autodiff."""
-        simple = self.constraints.closed_form if self.coupling.linear else not self.constraints
+        own = self.constraints
+        simple = own.boxed or (own.closed_form and not self.coupling.overrides("metric"))
         return declares(self.coupling, "closed_form") and simple
 
     @functools.cached_property
     def is_costless(self) -> bool:
         """Whether it is known to add nothing to the loss."""
-        return self.closed_form and self.coupling.linear
+        return self.closed_form and self.coupling.linear and self.constraints.boxed
 
     @functools.cached_property
     def _by_rows(self) -> bool:
         """Whether each row of a parameter has normal equations of its own."""
-        return self.closed_form and self.coupling.rowwise
+        return self.is_costless and self.coupling.rowwise
 
     @functools.cached_property
     def is_one_matrix(self) -> bool:
@@ -164,15 +165,34 @@ class Mode(Node):
         quadratics: Mapping[str, Quadratic],
         penalty: Callable[[Params], Array] | None = None,
     ) -> Block:
-        residuals = None if self.closed_form else self.constraints.residuals
-        return Block(self.coupling, self.layout, params, quadratics, residuals, penalty)
+        boxed = self.closed_form and self.constraints.boxed
+        residuals = None if boxed else self.constraints.residuals
+        known = self.closed_form and not boxed and hasattr(self.coupling, "jacobian")
+        jacobian = self.jacobian(params) if known else None
+        return Block(self.coupling, self.layout, params, quadratics, residuals, penalty, jacobian)
+
+    def jacobian(self, params: Params) -> Jacobian:
+        """That of the `factors` and `residuals`, for a mode in closed form."""
+        push, pull = cast(Selection, self.coupling).jacobian(self.layout, params)
+        push_more, pull_more = self.constraints.jacobian(params)
+
+        def both(change: Params) -> Tree:
+            factors, residuals = push(change)
+            return factors, (residuals, push_more(change))
+
+        def back(images: Tree) -> Params:
+            factors, (residuals, more) = images
+            found, more = pull((factors, residuals)), pull_more(more)
+            return {key: found[key] + more[key] for key in found} if self.constraints else found
+
+        return both, back
 
     def cost(self, params: Params, batch: int = 0) -> Scalar:
         """The terms of the loss that come from the coupling's residuals and the constraints."""
         if self.is_costless:
             return 0.0
         residuals = self.residuals(params)
-        return inner(residuals, residuals, batch) + self.constraints.penalty(params)
+        return inner(residuals, residuals, batch) + self.constraints.penalty(params, batch)
 
     @functools.cached_property
     def descends(self) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from jaxcpd.couplings.base import own
 from jaxcpd.couplings.block import Factors
 from jaxcpd.couplings.noisy import Noisy
 from jaxcpd.couplings.penalty import Penalty
-from jaxcpd.couplings.selection import Selection
 from jaxcpd.forms.dense import Dense
 from jaxcpd.linalg.arrays import Array, Scalar, Tree, add_up, along, column_norms, namespace
 from jaxcpd.linalg.cp import CP, normalise
@@ -228,8 +227,7 @@ class Objective(Node):
 
         if not self.closed_form:
             return linearise(outputs, params)
-        own = {m.name: (m.layout, params["modes"][m.name]) for m in self.modes}
-        jacobians = {m.name: cast(Selection, m.coupling).jacobian(*own[m.name]) for m in self.modes}
+        jacobians = {mode.name: mode.jacobian(params["modes"][mode.name]) for mode in self.modes}
 
         def push(change: Tree) -> tuple[Models, Tree]:
             moves = {name: pair[0](change["modes"][name]) for name, pair in jacobians.items()}
@@ -248,7 +246,7 @@ class Objective(Node):
             weights = self.by_weights({name: model.weights for name, model in models.items()}, 1)
             return {"weights": weights, "modes": modes, "learned": {}}
 
-        residuals = {mode.name: mode.coupling.residuals(*own[mode.name]) for mode in self.modes}
+        residuals = {mode.name: mode.residuals(params["modes"][mode.name]) for mode in self.modes}
         return (self.local(params), residuals), push, adjoint
 
     def penalty_values(self, params: Tree) -> dict[str, Array]:

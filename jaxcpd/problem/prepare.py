@@ -3,6 +3,7 @@
 from typing import Any
 
 from jaxcpd.data.checks import listed
+from jaxcpd.forms.sampled import check_whole
 from jaxcpd.linalg.node import changed
 from jaxcpd.multistart.executor import Executor
 from jaxcpd.problem.held import check_earlier, with_earlier
@@ -18,6 +19,8 @@ def prepare(data: Any, rank: Any, model: Model, executor: Executor) -> Problem:
         return problem
     if not executor.holds_all:
         raise ValueError("A fit across processes takes each one's data sets, not a Problem.")
+    for term in data.objective.terms:
+        check_whole(term.form, "It serves loss, als_step and solve; fit takes the whole problem.")
     given = {"rank": rank} | model._replace(shrink=None)._asdict()
     if extra := [key for key, value in given.items() if value is not None and value is not False]:
         raise ValueError(f"A Problem brings its own model; give {listed(extra)} to Problem(...).")

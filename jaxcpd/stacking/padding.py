@@ -94,7 +94,7 @@ def _pads(mode: Mode, term: Term) -> bool:
         return False
     keys = _keys(mode, term.name)
     own = Constraints(tuple(p for p in mode.constraints.placed if p.key in keys))
-    bounds = own.closed_form and all(p.constraint.known() is None for p in own.placed)
+    bounds = own.boxed and all(p.constraint.known() is None for p in own.placed)
     return bounds and coupling.padded(mode.layout, term.name, term.form.shape[axes[0]]) is not None
 
 

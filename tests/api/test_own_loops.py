@@ -262,3 +262,10 @@ def test_optimisers_with_needs_of_their_own_run_under_a_constraint(make):
 def test_an_optimiser_that_cannot_run_is_refused_with_the_reason():
     with pytest.raises(ValueError, match=r"cannot step this optimiser.*batch dimension"):
         cpd.fit(tensor(), 2, solver=cpd.Optax(optax.contrib.dpsgd(0.01, 1.0, 0.01, 0)))
+
+
+def test_a_minibatch_is_neither_fitted_nor_sampled_again():
+    batch = cpd.Problem(pair()[0], 3).sample(jax.random.key(0), 50)
+    for call in (lambda: cpd.fit(batch), lambda: batch.sample(jax.random.key(1), 10)):
+        with pytest.raises(ValueError, match="is a minibatch"):
+            call()

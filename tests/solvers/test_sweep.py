@@ -55,6 +55,7 @@ def views():
     return study({"a": "sij", "b": "sij"}, {"s": 9, "i": 7, "j": 6}, 3)[0]
 
 
+SMOOTH = [cpd.Smooth(30, 3), cpd.Smooth(10, graph=[(0, 5), (5, 7), (2, 3)])]
 MODELS = {
     "plain": lambda: (pair()[0], 3, {}),
     "complex, listed": lambda: (
@@ -75,6 +76,21 @@ MODELS = {
         pair(draw=lambda *a: normal(*a, True))[0],
         {"a": [0, 1, 2], "b": [3, 1]},
         {"couplings": {"s": cpd.Linear({"b": np.tri(20) + np.eye(20)}, {"a": 0, "b": 0.2})}},
+    ),
+    "noisy, non-negative": lambda: (
+        pair(draw=positive)[0],
+        3,
+        {"couplings": {"s": cpd.Noisy(0.1)}, "constraints": cpd.NonNegative()},
+    ),
+    "smooth, partial": lambda: (
+        pair()[0],
+        3,
+        {"couplings": {"s": cpd.Partial(1)}, "constraints": {("b", "s"): SMOOTH}},
+    ),
+    "other constraints": lambda: (
+        pair()[0],
+        3,
+        {"constraints": {"i": cpd.Sparse(20), "j": cpd.Orthogonal(), "k": cpd.Simplex(1)}},
     ),
     "repeated mode": lambda: (symmetric(), 3, {}),
     "huber": lambda: (with_loss(cpd.Huber()), 3, {}),
@@ -123,15 +139,12 @@ def test_the_closed_form_is_the_general_update(model):
     )
 
 
-@pytest.mark.parametrize("model", ["noisy, gaps", "noisy, linear, complex"])
-def test_a_couplings_jacobian_is_that_of_autodiff(model):
-    objective = objective_of(model)
-    coupling, layout = objective.mode("s").coupling, objective.mode("s").layout
+@pytest.mark.parametrize("model", ["noisy, gaps", "noisy, linear, complex", "smooth, partial"])
+def test_a_modes_jacobian_is_that_of_autodiff(model):
+    mode = (objective := objective_of(model)).mode("s")
     params, change = (scaled(3, own["modes"]["s"]) for own in each_row(drawn(objective, 2)))
-    _, *expected = linearise(
-        lambda own: (dict(coupling.factors(layout, own)), coupling.residuals(layout, own)), params
-    )
-    push, pull = coupling.jacobian(layout, params)
+    _, *expected = linearise(lambda own: (dict(mode.factors(own)), mode.residuals(own)), params)
+    push, pull = mode.jacobian(params)
     assert_close(images := push(change), expected[0](change))
     assert_close(pull(images), expected[1](images))
 
