@@ -142,6 +142,7 @@ def _ridged(
 class _Held(Constraint):
     """Columns stay as they are."""
 
+    clips: ClassVar[bool] = True
     closed_form: ClassVar[bool] = True
 
     @property

@@ -18,6 +18,7 @@ from jaxcpd.linalg.programs import compiled
 from jaxcpd.linalg.solves import Quadratic
 from jaxcpd.linalg.trees import each_row, linearise, rows_of, scaled, stacked
 from jaxcpd.multistart.starts import Seeded
+from jaxcpd.multistart.uncoupled import als
 from jaxcpd.solvers.curvature import Curvature
 from jaxcpd.solvers.driver import advance, begin
 from jaxcpd.solvers.sweep import offers, sweep
@@ -233,3 +234,10 @@ def test_a_fit_on_numpy_is_the_compiled_one(model, monkeypatch, compilations):
     other = cpd.fit(data, rank, starts=2, **options)
     assert compilations and other.loss == pytest.approx(result.loss, rel=1e-10)
     assert_same_factors(result, other, 1e-5)
+
+
+def test_a_fit_of_one_data_set_leaves_held_columns_alone():
+    form, rng = cpd.Problem(pair()[0], 3).objective.term("a").form, np.random.default_rng(0)
+    start = [normal(rng, (length, 3)) for length in form.shape]
+    found = als(form, start, 5, {0: np.array([True, False, True])}).factors[0]
+    assert (found == start[0]).all(axis=0).tolist() == [True, False, True]
