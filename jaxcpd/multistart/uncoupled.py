@@ -131,8 +131,9 @@ def _ridged(
     objective, params = _alone(form, factors, held or {})
     share, (first, last, most) = form.entries / math.prod(form.shape), defaults.FADING_RIDGE
     counts = [own[own > 0] for k in range(len(factors)) if (own := form.observed(k)) is not None]
-    lacking = max(1 - own.min() / own.max() for own in counts), 1 - share
-    sweeps = math.ceil(most * np.clip(max(lacking) / defaults.MANY_GAPS, 0.1, 1) ** 2)
+    thin = (own for own in counts if own.min() < defaults.FEW_ENTRIES * factors[0].shape[-1])
+    lacking = max([1 - share, *(1 - own.min() / own.max() for own in thin)])
+    sweeps = math.ceil(most * min(lacking / defaults.MANY_GAPS, 1) ** 2)
     for ridge in np.geomspace(first, last, max(sweeps, 3)) * share:
         ridged = changed(objective.terms[0], ridge=ridge)
         params = sweep(changed(objective, terms=(ridged,)), params, "exact")
