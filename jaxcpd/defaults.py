@@ -206,8 +206,8 @@ POLISHING_SWEEPS = 10
 FADING_RIDGE = 0.5, 1e-3, 40
 """With gaps, a ridge falls from and to these shares of the mean curvature, over so many sweeps."""
 MANY_GAPS, FEW_ENTRIES = 0.7, 10
-"""It takes them all if this share is missing, and else fewer. That is of the whole, or of a row with
-under so many entries for each component. In 90 varied fits, fewer did as well."""
+"""It takes them all if this share is missing, and else fewer. That is of the whole, or of a row
+with under so many entries for each component. In 90 varied fits, fewer did as well."""
 SMALL_FIT = 2**19
 """The work up to which a careful fit can afford to be fine."""
 CAREFUL_SMALL, CAREFUL_LARGE = (5, 2000, 1e-8), (2, 300, 1e-4)
