@@ -154,7 +154,7 @@ def _size(keys: Sequence[Column]) -> int:
 
 def follows(column: Column, *keys: Column) -> bool:
     """Whether rows with the same labels agree in a column, as a donor's do in the diagnosis."""
-    return groups([*keys, column]).max() == groups(keys).max()
+    return bool(groups([*keys, column]).max() == groups(keys).max())
 
 
 def describes(column: Column, key: Column, among: int) -> bool:

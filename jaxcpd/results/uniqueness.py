@@ -77,7 +77,8 @@ class _Factors:
                 own = self.doubtful[axis] = self._whitened(axis, cosines)
                 left = diagonal(own)[:, None] - 1
                 for pair in np.argwhere(np.triu(left * left.T < squared(own), 1)):
-                    self.collinear.setdefault(tuple(self.alive[pair].tolist()), []).append(axis)
+                    first, second = self.alive[pair].tolist()
+                    self.collinear.setdefault((first, second), []).append(axis)
 
     def distinct(self, pair: Pair) -> list[int]:
         return [axis for axis in self.axes if axis not in self.collinear.get(pair, ())]

@@ -68,7 +68,9 @@ class Components(NamedTuple):
             name: {k: _cosines(reference[name].factors[k], stacks[name].factors[k]) for k in own}
             for name, own in self.axes.items()
         }
-        products = {name: np.abs(math.prod(own.values())) for name, own in cosines.items()}
+        products: dict[str, np.ndarray] = {
+            name: np.asarray(abs(math.prod(own.values()))) for name, own in cosines.items()
+        }
         orders = {name: np.zeros(own.weights.shape, int) for name, own in stacks.items()}
         match = np.zeros((len(next(iter(orders.values()))), len(self.links)))
         for numbers in self.classes:
@@ -76,10 +78,8 @@ class Components(NamedTuple):
                 n: np.array([self.links[k][n] for k in numbers]) for n in self.links[numbers[0]]
             }
             shares = {name: self.shares[name][own, None] for name, own in columns.items()}
-            scores = sum(
-                shares[n] * products[n][:, own[:, None], own] for n, own in columns.items()
-            )
-            scores = np.minimum(scores / sum(shares.values()), 1)
+            weighted = [shares[n] * products[n][:, own[:, None], own] for n, own in columns.items()]
+            scores = np.minimum(np.sum(weighted, 0) / sum(shares.values()), 1)
             chosen = np.array([assign(-own)[1] for own in scores])
             match[:, numbers] = np.take_along_axis(scores, chosen[..., None], -1)[..., 0]
             for name, own in columns.items():
