@@ -159,7 +159,7 @@ def follows(column: Column, *keys: Column) -> bool:
 
 def describes(column: Column, key: Column, among: int) -> bool:
     """Whether it follows a mode more closely than one of so many columns would by chance."""
-    agreeing = ((np.bincount(column.codes) / len(column.codes)) ** 2).sum()
+    agreeing = float(((np.bincount(column.codes) / len(column.codes)) ** 2).sum())
     return among * agreeing ** (len(key.cells) - len(key.distinct)) < 0.2 and follows(column, key)
 
 
