@@ -231,6 +231,7 @@ def test_a_fit_on_numpy_is_the_compiled_one(model, monkeypatch, compilations):
     result = cpd.fit(data, rank, starts=2, **options)
     assert not compilations
     monkeypatch.setattr(defaults, "NUMPY_WORK", 0)
+    jax.clear_caches()  # Another test may have compiled the same program.
     other = cpd.fit(data, rank, starts=2, **options)
     assert compilations and other.loss == pytest.approx(result.loss, rel=1e-10)
     assert_same_factors(result, other, 1e-5)
