@@ -116,25 +116,20 @@ def test_no_flipped_bit_in_an_index_of_chunks_loads_as_other_numbers(released, r
     result.save(path)
     saved = (FIXTURE if released else path).read_bytes()
     path.write_bytes(saved)
-    whole, refused = cpd.load(path), 0
-    for node in list(re.finditer(b"TREE\x01", saved))[:6]:
-        for offset in (6, 28, 33, 42, 50, 57):
-            damaged = bytearray(saved)
-            damaged[node.start() + offset] ^= 1
-            path.write_bytes(damaged)
-            try:
-                loaded = cpd.load(path)
-            except ValueError:
-                refused += 1
-            else:
-                assert_identical(loaded, whole)
-    assert refused
+    nodes = list(re.finditer(b"TREE\x01", saved))[:6]
+    bits = [8 * (node.start() + offset) for node in nodes for offset in (6, 28, 33, 42, 50, 57)]
+    assert_flips_are_refused_or_harmless(path, bits, cpd.load(path))
 
 
 def test_a_sample_of_flipped_bits_is_refused_or_changes_nothing(result, path):
     result.save(path)
+    bits = np.random.default_rng(0).integers(8 * path.stat().st_size, size=60)
+    assert_flips_are_refused_or_harmless(path, bits, result)
+
+
+def assert_flips_are_refused_or_harmless(path, bits, whole):
     saved, refused = path.read_bytes(), 0
-    for bit in np.random.default_rng(0).integers(8 * len(saved), size=60):
+    for bit in bits:
         damaged = bytearray(saved)
         damaged[bit // 8] ^= 1 << int(bit % 8)
         path.write_bytes(damaged)
@@ -143,7 +138,7 @@ def test_a_sample_of_flipped_bits_is_refused_or_changes_nothing(result, path):
         except ValueError:
             refused += 1
         else:
-            assert_identical(loaded, result)
+            assert_identical(loaded, whole)
     assert refused
 
 
