@@ -344,6 +344,48 @@ IMPLICIT_STEPS, IMPLICIT_DAMPING = 2000, 1e-6
 CONSENSUS_TOL, CONSENSUS_ROUNDS = 1e-9, 100_000
 """The disagreement that rounds leave by default, and the most rounds that are worth waiting for."""
 
+# Evolving modes
+
+HELD = 0.9
+"""Bases that hold this share of each leading direction serve the starts. Refinement does the rest."""
+CORRELATION_SCORING = 0.1, 1e-6, 40
+"""The first damping, the gain in deviance that ends it, and its most steps. About 15 are needed."""
+SIGNED_SCORES = 0.1, 0.3, 3
+"""Scores of either sign are tried from this deviance, which correlations of 0.3 give. They must
+leave under the second share of it, as they never do of noise, in one of so many attempts."""
+CORRELATION_FLOOR = 1e-6
+"""The share of the mean covariance added to each, in case a slice lacks a component."""
+CORRELATED_RANK = 20
+"""Beyond it a step of that scoring, which grows as the sixth power, costs more than it saves."""
+SURE_START = 200, 1.4
+"""From so many degrees of freedom, chi-squared exceeds this multiple of its mean by four deviations."""
+WORTH_SIGNS = 1.5, 0.75
+"""Slices change sign to multiply their overlap with another data set by the first, if it then
+reaches the second share. With one of pure noise it reaches 2 / pi."""
+CLEAR_SIGN, SIGN_ROUNDS = 16, 10
+"""A score changes sign to gain so many noise variances, or four deviations; in so many rounds."""
+FAINT_PROFILE = 3
+"""Any gain will do for a profile with under so many times the energy that noise would give it."""
+SLICE_TOL, SLICE_STEPS = 1e-8, 1400
+"""For PARAFAC2 once it crawls, which is mostly a spare component that splits another without end.
+The steps are fewer than would have it compiled."""
+ONE_SIGNED = 0.7, 0.2
+"""A component is a peak if its cubes lean this far to one side, as Gaussian ones do by chance only
+in a handful of rows. A score's sign is clear from the second share of their root mean square."""
+BOUND_SQUARINGS = 3
+"""The eighth root of a trace exceeds the largest of five equal eigenvalues by only a fifth."""
+PROCRUSTES_ROUNDS = 10
+"""Rounds that bring a nearby stack to equal cross products. Each leaves under half of the way."""
+SPLITTING = 1e-10, 1400
+"""The tolerance and steps of AO-ADMM. Sound models take about 100."""
+SPLITTING_PULL = 0.5, 3e-3
+"""Its pull, as a share of a column's curvature; with 0.3 it circles on drifting peaks. The second
+share of a slice's mean is added: more slows faint components, and less leaves them a gap."""
+SPLITTING_DOUBLINGS = 100, 150, 10
+"""After so many steps the pull doubles every so many more, up to so many times."""
+SPLITTING_SLACK = 1.5
+"""A leap is kept unless the next sweep moves this many times as far. With 1, half are lost."""
+
 # Refinement
 
 UNCOMPRESSED_WORK = 1e7

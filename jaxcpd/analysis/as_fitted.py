@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 
 from jaxcpd.analysis.residuals import entrywise, profile
-from jaxcpd.data.align import moved, positions
+from jaxcpd.analysis.slices import Flat
+from jaxcpd.data.align import moved
 from jaxcpd.data.checks import known
 from jaxcpd.data.dataset import Data, Steps, unnamed
+from jaxcpd.data.evolving import Evolving
 from jaxcpd.data.gather import named_sets
+from jaxcpd.data.labels import positions
 from jaxcpd.data.losses import Loss
 from jaxcpd.data.preprocess import redone, undone
 from jaxcpd.data.stored import in_memory
@@ -33,7 +36,7 @@ def as_fitted(
     for name, own in sets.items():
         steps = () if prepared else result.preprocessing.get(name, ())
         redo = bool(steps) and not _same(own.steps, steps)
-        bare, shape = not own.steps, tuple(map(len, result[name].factors))
+        bare, shape = not own.steps, _shape(result, name)
         own = _in_order(result, name, undone(own) if redo else changed(own, steps=()), new)
         own = _with_loss(result, name, own, new)
         if redo and bare and tuple(own.values.shape) == shape:
@@ -47,7 +50,7 @@ def new_mode(result: Record, data: Any, among: Collection[str]) -> str | None:
     """The first of some modes whose length or labels show other indices than were fitted."""
     for name, own in named_sets(data).items():
         for axis, mode in enumerate(_modes(result, name, own) if name in result.models else ()):
-            if mode not in among:
+            if mode not in among or any(mode == other.mode for other in result.evolving.values()):
                 continue
             old, labels = result.labels.get((name, mode)), own.labels.get(axis)
             if old is not None and labels is not None:
@@ -61,7 +64,8 @@ def new_mode(result: Record, data: Any, among: Collection[str]) -> str | None:
 def is_fitted(result: Record, sets: Mapping[str, Data]) -> bool:
     """Whether the model explains as much of each data set as it did of the fitted one."""
     for name, own in sets.items():
-        (weights, factors), values = result[name], entrywise(name, own, result.sigma[name])[0]
+        rows, (weights, factors), _ = Flat.of(own, result[name])
+        values = entrywise(name, rows, result.sigma[name])[0]
         error, norm = (
             profile(values, CP(w, factors), 0).squares.sum() for w in (weights, 0 * weights)
         )
@@ -117,7 +121,14 @@ def _in_order(result: Record, name: str, data: Data, new: str | None) -> Data:
         loss = data.loss and data.loss.with_offset(lambda offset: offset.transpose(order))
         data = changed(data, values=values.transpose(order), sigma=sigma, loss=loss)
     labels = {k: data.labels[old] for k, old in enumerate(order) if old in data.labels}
+    data, slices = changed(data, modes=modes, labels=labels), result.evolving.get(name)
+    if slices is not None and data.slices is None:
+        data.evolve(slices.mode, slices.by)
+    if data.evolving != (slices and {slices.mode: slices.by}):
+        raise ValueError(f"Data set {name!r} was not fitted with evolving={data.evolving}.")
     for axis, mode in enumerate(modes):
+        if slices is not None and mode == slices.mode:
+            continue
         wanted, length = result.labels.get((name, mode)), len(result.factor(name, mode))
         if mode != new and wanted is not None and axis in labels:
             data = _reordered(data, axis, labels.pop(axis), wanted, f"mode {mode!r} of {name!r}")
@@ -126,7 +137,28 @@ def _in_order(result: Record, name: str, data: Data, new: str | None) -> Data:
                 f"Mode {mode!r} of data set {name!r} has length {found}, but was "
                 f"fitted with {length}."
             )
-    return changed(data, modes=modes, labels=labels)
+    if slices is not None and data.slices is not None and new != slices.by:
+        _check_slices(name, data.slices, slices)
+    return data
+
+
+def _check_slices(name: str, given: Evolving, fitted: Evolving) -> None:
+    """A slice may be absent, padded, or without its labels. Otherwise its rows must be the same."""
+    for label, own, old in zip(given.names.tolist(), given.each_labels, fitted.each_labels):
+        bare = any(np.array_equal(rows, np.arange(len(rows))) for rows in (own, old))
+        alike = len(own) >= len(old) and (bare or np.array_equal(own[: len(old)], old))
+        if len(own) and not alike:
+            raise ValueError(
+                f"Slice {label!r} of {name!r} has other rows in mode {fitted.mode!r} than were "
+                "fitted. Use transform for new slices."
+            )
+
+
+def _shape(result: Record, name: str) -> tuple[int, ...]:
+    shape = list(result[name].shape)
+    if slices := result.evolving.get(name):
+        shape[result.modes[name].index(slices.mode)] //= len(slices.lengths)
+    return tuple(shape)
 
 
 def _reordered(data: Data, axis: int, labels: np.ndarray, wanted: np.ndarray, what: str) -> Data:

@@ -9,7 +9,7 @@ from jaxcpd import defaults
 from jaxcpd.analysis import residuals as of_model
 from jaxcpd.analysis.as_fitted import as_fitted, is_fitted, new_mode
 from jaxcpd.analysis.prediction import Cohort, cohort, like_input, sample_mode
-from jaxcpd.analysis.scores import with_rows
+from jaxcpd.analysis.slices import Flat, left_inverses
 from jaxcpd.data.checks import known
 from jaxcpd.data.dataset import Data, all_modes
 from jaxcpd.forms.base import clear_rank, like_unfolding, noise_edge
@@ -26,13 +26,17 @@ def core_consistency(result: Record, data: Any) -> dict[str, float]:
 
     It is 100 if interactions between components would explain nothing more, and falls, even below
     0, once the rank is too high. It says nothing about a matrix. The weights are spread evenly over
-    the factors. A data set that sees only some of the components is judged on those.
+    the factors. A data set that sees only some of the components is judged on those. With an
+    evolving mode it is that of the projected slices (Kamstrup-Nielsen, Johnsen and Bro 2013).
     """
     found, seen = {}, seen_parts(result)
     for name, own in as_fitted(result, data).items():
-        values, under = of_model.entrywise(name, own, sigma := result.sigma[name])
-        limit = outlier_limit(own) * sigma
-        found[name] = of_model.core_consistency(values, seen[name], limit, under.loss)
+        rows, model, present = Flat.of(own, seen[name])
+        values, under = of_model.entrywise(name, rows, sigma := result.sigma[name])
+        limit, inverses = outlier_limit(own) * sigma, None
+        if own.slices and present is not None:
+            inverses = left_inverses(seen[name], own.slices.axes(own.modes), present)
+        found[name] = of_model.core_consistency(values, model, limit, under.loss, inverses)
     return found
 
 
@@ -58,7 +62,10 @@ def seen_parts(result: Record) -> dict[str, CP]:
     if (np.linalg.svdvals(joint) > 1).sum() < max(models[name].rank for name in whitened):
         return models
     for name, own in whitened.items():
-        if 0 < (rank := clear_rank(own, edges[name])) < models[name].rank:
+        if (
+            0 < (rank := clear_rank(own, edges[name])) < models[name].rank
+            and name not in result.evolving
+        ):
             models[name] = _at_rank(models[name], rank)
     return models
 
@@ -75,9 +82,12 @@ def contributions(result: Record, data: Any) -> dict[str, np.ndarray]:
     """The Shapley values of the explained share, which under squared error are in closed form."""
     found = {}
     for name, own in as_fitted(result, data).items():
-        values, under = of_model.entrywise(name, own, result.sigma[name])
-        weights, factors = result[name]
-        with_data, with_model = of_model.shares(values, result[name])
+        rows, model, _ = Flat.of(own, result[name])
+        (values, under), (weights, factors) = (
+            of_model.entrywise(name, rows, result.sigma[name]),
+            model,
+        )
+        with_data, with_model = of_model.shares(values, model)
         if under.loss is not None and under.loss.deviance:
             found[name] = result.explained[name] * with_model / (with_model.sum() or 1)
         else:
@@ -102,7 +112,10 @@ def residuals(result: Record, data: Any, mode: str, prepared: bool) -> dict[str,
         return _by_index(result, sets, mode, None)
     found = _by_index(result, new.sets, mode, new)
     labels = {n: new.labels if mode == new.mode else result.labels.get((n, mode)) for n in found}
-    return {n: like_input(own, [(mode, labels[n])], data) for n, own in found.items()}
+    return {
+        n: own if isinstance(own, list) else like_input(own, [(mode, labels[n])], data)
+        for n, own in found.items()
+    }
 
 
 def _other_samples(
@@ -129,16 +142,18 @@ def residuals_by_index(result: Record, data: Any, mode: str) -> dict[str, np.nda
 
 def _by_index(
     result: Record, sets: Mapping[str, Data], mode: str, new: Cohort | None
-) -> dict[str, np.ndarray]:
+) -> dict[str, Any]:
     known([mode], all_modes(own.modes for own in sets.values()), "residuals", "mode")
-    found = {}
+    found: dict[str, Any] = {}
     for name, own in sets.items():
         if mode in own.modes:
-            model = result[name]
-            if new is not None:
-                model = with_rows(model, own.modes, new.mode, new.seen_by(result, name).rows)
-            squares, counts = of_model.standardised(
-                name, own, result.sigma[name], model, own.modes.index(mode)
+            model = result[name] if new is None else new.model(result, name)
+            flat = Flat.of(own, model)
+            sums = of_model.standardised(
+                name, flat.data, result.sigma[name], flat.model, flat.axis(mode)
             )
+            squares, counts = (flat.summed(values, mode) for values in sums)
             found[name] = np.sqrt(squares / np.where(counts > 0, counts, np.nan))
+            if own.slices and mode == own.slices.mode:
+                found[name] = own.slices.split(found[name].reshape(len(own.slices.lengths), -1))
     return found

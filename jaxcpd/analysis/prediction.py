@@ -6,17 +6,20 @@ import numpy as np
 
 from jaxcpd.analysis.as_fitted import as_fitted, has_offset_along
 from jaxcpd.analysis.damping import damped
+from jaxcpd.analysis.new_slices import NewSlices
 from jaxcpd.analysis.reweighted import Observed, scored
 from jaxcpd.analysis.scores import Scores, with_rows
 from jaxcpd.data.align import align
 from jaxcpd.data.checks import known
 from jaxcpd.data.dataset import Data, Steps
+from jaxcpd.data.evolving import profiles
 from jaxcpd.data.gather import named_sets
 from jaxcpd.data.likelihoods import Likelihood
 from jaxcpd.data.losses import Loss
 from jaxcpd.data.preprocess import in_original_units, is_by_index
-from jaxcpd.linalg.cp import absorb, expand
+from jaxcpd.linalg.cp import CP, absorb, expand
 from jaxcpd.linalg.node import changed
+from jaxcpd.linalg.products import as_stack
 from jaxcpd.results.losses import loss_of
 from jaxcpd.results.record import Record, dense
 
@@ -30,13 +33,20 @@ class Cohort(NamedTuple):
     scores: Scores
     shares: dict[str, np.ndarray]
     """By data set, the share of its entries that each index has."""
+    sliced: dict[str, NewSlices]
+
+    def model(self, result: Record, name: str) -> CP:
+        rows = self.seen_by(result, name).rows
+        if name in self.sliced:
+            return self.sliced[name].model(result, rows)
+        return with_rows(result[name], result.modes[name], self.mode, rows)
 
     def seen_by(self, result: Record, name: str) -> Scores:
         own = self.scores.of_columns(result.columns[self.mode][name])
         return damped(result, self.mode, name, own, self.shares)
 
 
-def reconstruct(result: Record, name: str, original: bool) -> np.ndarray:
+def reconstruct(result: Record, name: str, original: bool) -> Any:
     known([name], result.models, "reconstruct", "data set")
     model = result[name]
     for mode, tested in result.slopes.items():
@@ -48,7 +58,22 @@ def reconstruct(result: Record, name: str, original: bool) -> np.ndarray:
                 model, result.modes[name], mode, damped(result, mode, name, sure, shares).rows
             )
     steps = result.preprocessing.get(name, ()) if original else ()
-    return in_original_units(_mean(loss_of(result, name), dense(model)), steps)
+    slices, loss = result.evolving.get(name), loss_of(result, name)
+    if slices is None:
+        return in_original_units(_mean(loss, dense(model)), steps)
+    axes = by, axis = slices.axes(result.modes[name])
+    each = np.moveaxis(in_original_units(_mean(loss, _padded(model, axes)), steps), axes, (0, 1))
+    return [np.moveaxis(own, 0, axis - (by < axis)) for own in slices.split(each)]
+
+
+def _padded(model: CP, axes: tuple[int, int]) -> np.ndarray:
+    """The slices of a model with an evolving mode, with NaN beyond their ends."""
+    scores, stack = (model.factors[axis] for axis in axes)
+    first = as_stack(profiles(stack, len(scores)) * scores[:, None])
+    rows = dense(
+        CP(model.weights, [first, *(f for k, f in enumerate(model.factors) if k not in axes)])
+    )
+    return np.moveaxis(rows.reshape(len(scores), -1, *rows.shape[1:]), (0, 1), axes)
 
 
 def _mean(loss: Loss | None, modelled: np.ndarray) -> np.ndarray:
@@ -56,10 +81,11 @@ def _mean(loss: Loss | None, modelled: np.ndarray) -> np.ndarray:
 
 
 def sample_mode(result: Record, mode: str | None) -> str:
-    """The mode given, or else the first of those that the most data sets have."""
+    """The mode given, or else that of any slices, or the first that the most data sets have."""
     known([mode] if mode is not None else [], result.columns, "mode", "mode")
     modes = [name for own in result.modes.values() for name in own]
-    return max(modes, key=modes.count) if mode is None else mode
+    sliced = [own.by for own in result.evolving.values()]
+    return max(sliced or modes, key=modes.count) if mode is None else mode
 
 
 def cohort(result: Record, data: Any, mode: str | None, prepared: bool) -> Cohort:
@@ -75,10 +101,13 @@ def cohort(result: Record, data: Any, mode: str | None, prepared: bool) -> Cohor
             f"{result.couplings[mode]}."
         )
     sets, labels = align(as_fitted(result, data, mode, prepared), lambda name, own: own == mode)
-    observed = [Observed.of(result, name, own, mode) for name, own in sets.items()]
+    observed = [
+        (NewSlices if d.slices else Observed).of(result, n, d, mode) for n, d in sets.items()
+    ]
     found, evidence = scored(result, mode, observed)
     shares = {own.name: own.shares for own in evidence}
-    return Cohort(mode, sets, labels.get((evidence[0].name, mode)), found, shares)
+    sliced = {own.name: own for own in observed if isinstance(own, NewSlices)}
+    return Cohort(mode, sets, labels.get((evidence[0].name, mode)), found, shares, sliced)
 
 
 def transform(result: Record, data: Any, mode: str | None, prepared: bool) -> Any:
@@ -98,6 +127,11 @@ def predict(
     std: bool,
 ) -> Any:
     known([name], result.models, "predict", "data set")
+    if name in result.evolving:
+        raise ValueError(
+            f"Data set {name!r} cannot be predicted, since each slice has profiles of its own. "
+            "transform gives its scores."
+        )
     mode = sample_mode(result, mode)
     known([mode], result.modes[name], "predict", f"mode of {name!r}")
     new = cohort(result, data, mode, prepared)

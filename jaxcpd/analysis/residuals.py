@@ -90,17 +90,22 @@ def _at(entries: Entries, model: CP) -> np.ndarray:
 
 
 def core_consistency(
-    values: Values, model: CP, limit: float = np.inf, loss: Loss | None = None
+    values: Values,
+    model: CP,
+    limit: float = np.inf,
+    loss: Loss | None = None,
+    inverses: list[np.ndarray] | None = None,
 ) -> float:
     """100 x (1 - |core - identity|^2 / rank), for the least-squares Tucker core of the factors.
 
     That is the diagnostic of Bro and Kiers (2003). As in their N-way Toolbox, the weights are
     spread evenly over the factors. Missing entries take the model's values.
-    Residuals count up to a size of `limit`. The values are the working ones of any `loss`.
+    Residuals count up to a size of `limit`. The values are the working ones of any `loss`. Given
+    `inverses` take the place of the factors' own.
     """
     weights, units = normalise(CP(model.weights, list(map(np.nan_to_num, model.factors))))
     sizes = np.abs(weights) ** (1 / len(units))
-    inverses = [np.linalg.pinv(factor * sizes).conj().T for factor in units]
+    inverses = inverses or [np.linalg.pinv(factor * sizes).conj().T for factor in units]
 
     def kernel(block: Array, index: Index) -> list[Array]:
         xp = namespace(block)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcpd import defaults
+from jaxcpd.analysis.new_slices import NewSlices
 from jaxcpd.analysis.residuals import entrywise
 from jaxcpd.analysis.scores import Evidence, Scores, scores, with_rows
 from jaxcpd.data.dataset import Data
@@ -38,6 +39,10 @@ class Observed(NamedTuple):
         if under.loss is not None and not under.loss.entrywise:
             raise ValueError(f"New scores need a loss of {name!r} that goes entry by entry.")
         return cls(name, data.modes.index(mode), values, under)
+
+    @property
+    def is_curved(self) -> bool:
+        return self.under.loss is not None
 
     def by_least_squares(self, result: Record) -> Evidence:
         levels, seen = self.under.levels, ~np.isnan(self.values)
@@ -74,13 +79,13 @@ class Observed(NamedTuple):
 
 
 def scored(
-    result: Record, mode: str, observed: Sequence[Observed]
+    result: Record, mode: str, observed: Sequence[Observed | NewSlices]
 ) -> tuple[Scores, list[Evidence]]:
     evidence = [own.by_least_squares(result) for own in observed]
     if len({len(own.shares) for own in evidence}) > 1:
         raise ValueError(f"The new data sets differ in the length of mode {mode!r}.")
     found = scores(result, mode, evidence)
-    if not (curved := {k: own for k, own in enumerate(observed) if own.under.loss is not None}):
+    if not (curved := {k: own for k, own in enumerate(observed) if own.is_curved}):
         return found, evidence
     rows = np.nan_to_num(found.rows)
     if mode in result.nonnegative:
@@ -100,7 +105,10 @@ def scored(
 
 
 def _lengths(
-    result: Record, parts: Sequence[tuple[Observed, Evidence]], rows: np.ndarray, step: np.ndarray
+    result: Record,
+    parts: Sequence[tuple[Observed | NewSlices, Evidence]],
+    rows: np.ndarray,
+    step: np.ndarray,
 ) -> np.ndarray:
     """Halve each sample's step until the losses curve little more than their evidence does.
 

@@ -83,6 +83,8 @@ def cramer_rao(data: Any, models: Mapping[str, CP]) -> dict[str, CP]:
     for name, own in sets.items():
         if own.sigma is None or name not in models:
             raise ValueError(f"cramer_rao needs a sigma and a model for data set {name!r}.")
+        if own.slices:
+            raise ValueError(f"cramer_rao is not worked out for the evolving mode of {name!r}.")
         if own.values.dtype.kind == "c" or any(map(np.iscomplexobj, models[name][1])):
             raise TypeError("cramer_rao is worked out only for real data.")
         weights, factors = normalise(

@@ -10,6 +10,7 @@ from jaxcpd.api.result import Result
 from jaxcpd.compression.full_loss import FullLoss
 from jaxcpd.constraints.joint import OnAll
 from jaxcpd.constraints.nonnegative import NonNegative
+from jaxcpd.forms.slices import Slices
 from jaxcpd.linalg.arrays import Tree, on_host
 from jaxcpd.linalg.cp import absorb
 from jaxcpd.multistart.plan import Outcome
@@ -50,6 +51,12 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
         objective, canonical(objective, params, problem.listed, executor.total), unseen
     )
     _snap(objective, solution)
+    slices = {
+        name: form for name, form in (problem.forms or {}).items() if isinstance(form, Slices)
+    }
+    for name, form in slices.items():
+        factors, axis = solution.models[name].factors, form.axes[1]
+        factors[axis] = np.where(form.present.reshape(-1, 1), factors[axis], np.nan)
     sizes = executor.total(excess(objective, params))
     cancelling = [term.name for term in objective.terms if sizes[term.name] > defaults.DEGENERATE]
     converged, table = code == Code.CONVERGED, StartTable.of(starts.objective, starts.starts)
@@ -94,6 +101,7 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
             n: list(own) for n, own in component_numbers(objective, problem.listed).items()
         },
         modes={term.name: term.modes for term in objective.terms},
+        evolving={name: form.slices for name, form in slices.items() if form.slices},
         labels=dict(problem.labels),
         couplings={
             m.name: m.coupling.describe() for m in objective.modes if len(m.layout.members) > 1

@@ -44,6 +44,8 @@ class Result(Record):
         parameters: By mode or label, what a custom penalty learned.
         components: By data set, which latent components its columns are.
         modes: By data set, the names of its modes.
+        evolving: By data set with an evolving `mode`: that, the mode that it evolves `by`, and the
+            slices' `lengths`; `each_labels` has their rows' labels.
         labels: By (data set, mode), the label of each row, where the data had labels.
         fused: By data set that has an H, its `CP` at the latent resolution, which `fuse` expands.
             Under tied weights it is there only if the tied model was unsound.
@@ -62,10 +64,11 @@ class Result(Record):
         settings: The solver, compression, starts and seed.
     """
 
-    def reconstruct(self, name: str, *, original: bool = False) -> np.ndarray:
+    def reconstruct(self, name: str, *, original: bool = False) -> Any:
         """The modelled data set, as fitted or, with `original`, before `center` and `scale`.
 
-        Samples that it lacks altogether are damped as in `predict`.
+        Samples that it lacks altogether are damped as in `predict`. With an evolving mode it is a
+        list of slices.
         """
         return prediction.reconstruct(self, name, original)
 
@@ -95,9 +98,10 @@ class Result(Record):
         """
         return diagnostics.contributions(self, data)
 
-    def leverage(self, name: str, mode: str) -> np.ndarray:
+    def leverage(self, name: str, mode: str) -> Any:
         """How much say each index of a mode has, from 0 to 1. The values add up to the rank."""
-        return leverage(self.factor(name, mode))
+        factor = self.factor(name, mode)
+        return list(map(leverage, factor)) if isinstance(factor, list) else leverage(factor)
 
     def transform(self, data: Any, mode: str | None = None, *, prepared: bool = False) -> Any:
         """Scores for new samples from any of the data sets, on the scale of `latent(mode)`.

@@ -31,7 +31,9 @@ from jaxcpd.linalg.node import changed
 from jaxcpd.multistart.algebraic import AlgebraicStarts
 from jaxcpd.multistart.outliers import without_fitted_outliers
 from jaxcpd.multistart.plan import Outcome, Plan, choose, multistart, resumed
+from jaxcpd.multistart.signs import with_better_signs
 from jaxcpd.multistart.starts import Given, Seeded
+from jaxcpd.multistart.uncoupled import fit_alone
 from jaxcpd.objective.objective import Models, Objective
 from jaxcpd.problem.problem import Problem
 from jaxcpd.solvers.base import Solver
@@ -88,6 +90,10 @@ class Search(NamedTuple):
         objective = _for_starts(problem.objective, given if (self.starts or 1) == 1 else None)
         plan = self._plan(objective, problem)
         affordable = int(np.clip(defaults.STARTS_WORK // objective.work, *defaults.STARTS))
+        (first, *others), modes = objective.terms, objective.modes
+        free = not (others or objective.penalties or any(mode.constraints for mode in modes))
+        if free and plan.prunes and first.form.has_sure_start(objective.rank(first), fit_alone):
+            affordable = defaults.STARTS[0]
         count = self.starts or (1 if models else affordable)
         _check_memory(objective, count)
         algebraic = AlgebraicStarts(objective, dtype, problem.executor) if plan.prunes else None
@@ -174,7 +180,7 @@ def _for_starts(objective: Objective, params: Tree) -> Objective:
 
 def _ranked(objective: Objective, every: Outcome, plan: Plan) -> Outcome:
     """Starts with their true losses. One that was given up, but then leads, is finished."""
-    every = without_fitted_outliers(every, plan)
+    every = with_better_signs(without_fitted_outliers(every, plan), plan)
     while True:
         ranked = _finite(with_true_losses(objective, every))
         best = int(np.argmin([start.loss for start in ranked.starts]))

@@ -38,6 +38,12 @@ def decided(shrink: Any) -> Result | Literal[False] | None:
 
 
 def steps_for(search: Search, problem: Problem, shrink: Any) -> "Search | Shrinking":
+    if evolving := [term.name for term in problem.objective.terms if term.form.evolving]:
+        if shrink is True:
+            raise ValueError(
+                f"No priors are learned beside the evolving mode of {evolving[0]!r}. Leave out shrink."
+            )
+        return search
     if not problem.objective.shrunk:
         return (
             Shrinking(search, shrink is True)

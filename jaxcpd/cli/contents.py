@@ -23,6 +23,9 @@ def contents(data: Mapping[str, Data]) -> str:
             [mode, str(length), _ends(own.labels.get(axis))]
             for axis, (mode, length) in enumerate(zip(own.modes, own.values.shape))
         ]
+        if own.slices:
+            row = rows[1 + own.modes.index(own.slices.mode)]
+            row[1:] = own.slices.describe(), f"evolves by {own.slices.by}"
         blocks.append("\n  ".join([f"{name}: {', '.join(_facts(own.values))}", *table(rows)]))
     return "\n\n".join(blocks)
 

@@ -50,6 +50,8 @@ def add_data(command: ArgumentParser, files: str) -> None:
         "reading files", "NAME is a data set or a file; without it, every file."
     )
     _repeated(reading, "--views", "[NAME=]COLUMN", "a data set for each label in a table's column")
+    words = "PARAFAC2: the factor of MODE differs for each index of BY"
+    _repeated(reading, "--evolving", "[NAME=]MODE:BY", words)
     _repeated(reading, "--decimal", "[NAME=]point|comma", "a table's decimal mark")
     _repeated(reading, "--header", "[NAME=]yes|no", "whether a table's first row is labels")
     _repeated(reading, "--row-labels", "[NAME=]yes|no", "whether its first column is labels")

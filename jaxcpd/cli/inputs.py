@@ -166,6 +166,8 @@ class Inputs:
 
     def check_targets(self) -> None:
         """Refuse an option for reading that no file took up."""
+        pairs = list(map(targeted, self.options.evolving))
+        by_target(pairs, list(dict.fromkeys(self._targets)), "--evolving", "data set or file")
         for option, kind in _SUITS.items():
             pairs = list(map(targeted, getattr(self.options, option)))
             by_target(pairs, list(dict.fromkeys(self._targets)), flag(option), "data set or file")
@@ -217,8 +219,9 @@ class Inputs:
         targets, is_table = [name, source, str(path)], holds_tables(path)
         has_views = is_data and is_table and path.is_file()
         settings = self._settings(targets, has_views)
+        evolving = self._evolving(targets) if is_data else None
         try:
-            found = cpd.read(path, variable, modes, **settings)
+            found = cpd.read(path, variable, modes, **settings, evolving=evolving)
         except ValueError as error:
             hints = [
                 f"{flag(option)} {'|'.join(list(words)[:2])}"
@@ -226,6 +229,7 @@ class Inputs:
                 if f"{option}=" in str(error)
             ]
             hints += ["--views COLUMN"] * ("views=" in str(error))
+            hints += ["--evolving MODE:BY"] * ("evolving=" in str(error))
             hints += ["FILE:VARIABLE"] * ("variable" in str(error))
             hints += ["--data NAME FILE MODES"] * (modes is None and "the modes" in str(error))
             if hints:
@@ -240,6 +244,13 @@ class Inputs:
         }
         self._suited |= {(_SUITS[k], to) for k in suits if suits[k] for to in (None, *targets)}
         return found
+
+    def _evolving(self, targets: list[str]) -> dict[str, str] | None:
+        given = dict(map(targeted, self.options.evolving))
+        words = [given[target] for target in (*targets, None) if target in given]
+        if words and words[0].count(":") != 1:
+            raise UsageError(f"--evolving takes MODE:BY, as in time:sample, not {words[0]!r}.")
+        return dict([words[0].split(":")]) if words else None
 
     def _settings(self, targets: list[str], has_views: bool) -> dict[str, Any]:
         self._targets += targets

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from jaxcpd.compression.joint import Group, Pool, Slot, joint_bases
 from jaxcpd.compression.latent import latent_slot, restricted
+from jaxcpd.compression.slices import with_slice_cores
 from jaxcpd.forms.projection import Projection, rebased
 from jaxcpd.forms.tucker import Tucker
 from jaxcpd.linalg.arrays import Array
@@ -99,7 +100,8 @@ def in_bases(
         lifts = {slot[0]: b for slot in slots if (b := bases.get(slot)) is not None}
         if mode.is_mapped:
             mode = restricted(mode, bases.get(latent_slot(mode)), lifts)
-        elif not mode.full:
+        elif not (mode.full or mode.is_restricted):
             mode = changed(mode, bases=lifts)
         modes.append(mode)
-    return changed(whole, terms=tuple(terms.values()), modes=tuple(modes)), projections
+    cores = changed(whole, terms=tuple(terms.values()), modes=tuple(modes))
+    return with_slice_cores(cores, bases), projections

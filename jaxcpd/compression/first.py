@@ -6,6 +6,7 @@ from jaxcpd.compression.cores import groups, in_bases
 from jaxcpd.compression.gradient import spans
 from jaxcpd.compression.joint import joint_bases
 from jaxcpd.compression.latent import first_bases
+from jaxcpd.compression.slices import first_slice_cores
 from jaxcpd.data.threads import worker_threads
 from jaxcpd.forms.projection import Projection
 from jaxcpd.linalg.subspaces import upright
@@ -30,4 +31,5 @@ def on_cores(
         for group in every if for_users else ():
             if (basis := bases[group.slots[0]]) is not None:
                 bases |= dict.fromkeys(group.slots, upright(basis))
-        return in_bases(whole, bases | first_bases(whole, bases), executor)
+        bases |= first_bases(whole, bases) | first_slice_cores(whole, size, around)
+        return in_bases(whole, bases, executor)

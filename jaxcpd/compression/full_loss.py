@@ -30,11 +30,10 @@ def full_loss(
     for term in (term for term in objective.terms if executor.holds(term.name)):
         model, form = local[term.name], (whole or objective).term(term.name).form
         error, own = term.form.at_noise(term.sigma).errors([absorb(model)])[0]
-        strays = any(objective.mode(mode).full for mode in term.modes)
         if (
             form is not term.form
-            and form.compressible
-            and (strays or error < defaults.BLURRED_ERROR)
+            and (form.compressible or form.evolving)
+            and (term.form.strays or error < defaults.BLURRED_ERROR)
         ):
             error = own = float(form.squared_error(absorb(lifted[term.name])))
         misfit, cost = misfit + float(term.precision * own), cost + float(term.shrinkage(model))

@@ -9,6 +9,7 @@ import numpy as np
 from jaxcpd import defaults
 from jaxcpd.compression.joint import Group, Pool, Slot
 from jaxcpd.compression.latent import LatentStep
+from jaxcpd.compression.slices import SliceStep
 from jaxcpd.couplings.block import Params
 from jaxcpd.forms.projection import Projection
 from jaxcpd.linalg.arrays import Array, Scalar, add_up, hermitian, nothing, squared, unit
@@ -44,7 +45,7 @@ class Gradient:
         whole: Objective,
         models: Mapping[str, CP],
         executor: Executor,
-        latent_steps: Sequence[LatentStep],
+        latent_steps: Sequence[LatentStep | SliceStep],
     ) -> None:
         self._whole, self._latent_steps, precisions = whole, latent_steps, whole.precisions
         self._present = {g: projections[g.slots[0][0]].bases[g.slots[0][1]] for g in groups}

@@ -36,7 +36,7 @@ def span_of(term: Term, form: Form, axis: int, rank: int, rows: np.ndarray | Non
 def rival_of(term: Term, form: Form, axis: int, rank: int, rows: np.ndarray) -> float:
     """How far the next squared singular value exceeds what white noise would give it."""
     basis, strengths = span_of(term, form, axis, rank + 1, rows)
-    edge = noise_edge([len(basis), math.prod(form.shape) // len(rows)])
+    edge = noise_edge([len(basis), math.prod(form.extent) // len(rows)])
     return max(squared(strengths[rank:]).sum() - edge, 0)
 
 

@@ -12,6 +12,7 @@ from jaxcpd.compression.full_loss import full_loss
 from jaxcpd.compression.gradient import Gradient
 from jaxcpd.compression.joint import Slot
 from jaxcpd.compression.latent import LatentStep
+from jaxcpd.compression.slices import SliceStep
 from jaxcpd.compression.surrogates import (
     States,
     at_the_wall,
@@ -45,13 +46,18 @@ class Cores(NamedTuple):
     @property
     def lossless(self) -> bool:
         bases = (basis for own in self.projections.values() for basis in own.bases)
-        latent = (mode.latent_basis for mode in self.objective.modes)
-        return all(basis is None for basis in (*bases, *latent)) and not streamed(self.whole)
+        restricted = (mode.original for mode in self.objective.modes)
+        return all(own is None for own in (*bases, *restricted)) and not streamed(self.whole)
 
     def gradient(self, params: Tree, executor: Executor) -> Gradient:
         cores, whole = self.objective, self.whole
-        restricted = (mode for mode in cores.modes if mode.original is not None)
-        steps = [LatentStep.of(cores, mode, self.projections, params) for mode in restricted]
+        steps: list[LatentStep | SliceStep] = [
+            LatentStep.of(cores, mode, self.projections, params)
+            if mode.is_mapped
+            else SliceStep.of(cores, mode, params)
+            for mode in cores.modes
+            if mode.original is not None
+        ]
         own = groups(whole, executor, mapped=False)
         return Gradient(own, self.projections, whole, cores.lifted(params), executor, steps)
 
@@ -67,7 +73,7 @@ class Point(NamedTuple):
 
     @classmethod
     def of(cls, objective: Objective, params: Tree) -> "Point":
-        kept = (mode for mode in objective.modes if mode.full or mode.is_mapped)
+        kept = (mode for mode in objective.modes if mode.full or mode.is_restricted)
         modes = {mode.name: mode.lifted(params["modes"][mode.name]) for mode in kept}
         return cls(objective.lifted(params), {"modes": modes, "learned": params["learned"]})
 

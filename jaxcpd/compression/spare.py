@@ -32,7 +32,7 @@ class Spare(NamedTuple):
         counts, gain = np.zeros(len(whole.terms)), 0.0
         level = min(start.loss / sum(term.weight * term.form.entries for term in whole.terms), 1)
         for k, term in enumerate(whole.terms):
-            shape, rank, factors = term.form.shape, whole.rank(term), absorb(models[term.name])
+            shape, rank, factors = term.form.extent, whole.rank(term), absorb(models[term.name])
             if (
                 executor.holds(term.name)
                 and term.form.is_quadratic

@@ -14,7 +14,7 @@ from jaxcpd.linalg.metric import Metric
 from jaxcpd.linalg.node import Node
 from jaxcpd.linalg.solves import Quadratic, diagonal, mean_gram
 
-Basis: TypeAlias = Literal["common", "union", "own", "latent", "none"]
+Basis: TypeAlias = Literal["common", "union", "own", "latent", "slices", "none"]
 
 
 class Target(NamedTuple):
@@ -148,7 +148,8 @@ class Coupling(Node):
 
         Under "common" (one subspace for all), "union" (one basis that spans each data set's
         subspace) and "own", the methods may get coordinates in place of factors. Under "none" they
-        always get full-size factors, while the data is still compressed. "latent" is for `Linear`.
+        always get full-size factors, while the data is still compressed. "latent" is for `Linear`,
+        and "slices" for an evolving mode.
         """
         return "none"
 

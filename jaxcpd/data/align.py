@@ -1,9 +1,8 @@
 """Line up shared modes by their labels."""
 
 import copy
-import functools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,9 @@ from jaxcpd.data.blocks import reduce_blocks
 from jaxcpd.data.checks import fits_in_memory, listed
 from jaxcpd.data.dataset import Data
 from jaxcpd.data.entries import Entries
-from jaxcpd.data.stored import Index, Kept, Kernel, Values, in_memory, mapping_of
+from jaxcpd.data.evolving import Ragged
+from jaxcpd.data.labels import as_index, positions, snapped, union
+from jaxcpd.data.stored import Index, Kept, Kernel, Taken, Values, in_memory, mapping_of
 from jaxcpd.linalg.arrays import Array
 from jaxcpd.linalg.node import changed
 
@@ -59,7 +60,7 @@ def _union(
 ) -> tuple[np.ndarray, dict[tuple[str, int], np.ndarray]]:
     """All labels, and where the indices go for each axis that is not in that order already."""
     finest = max(given.values(), key=lambda own: own.dtype.itemsize * (own.dtype.kind == "f"))
-    indexes = {key: _index(_snapped(values, finest)) for key, values in given.items()}
+    indexes = {key: as_index(snapped(values, finest)) for key, values in given.items()}
     for key, index in indexes.items():
         if index.has_duplicates:
             raise ValueError(
@@ -77,48 +78,6 @@ def _union(
     return common.to_numpy(), places
 
 
-def union(labels: Iterable[Any]) -> Any:
-    """A `pandas.Index` of every label once.
-
-    Numbers and times are put in order, rising unless the first that has an order falls. They keep
-    the first one's, as other labels do, if it has them all and none of them is in order.
-    """
-    first, *others = indexes = list(map(_index, labels))
-    common = functools.reduce(lambda all_, own: all_.append(own[~own.isin(all_)]), others, first)
-    ordered = [i for i in indexes if i.is_monotonic_increasing or i.is_monotonic_decreasing]
-    if common.dtype.kind not in "iufmM" or (not ordered and len(common) == len(first)):
-        return common
-    rising = next((own.is_monotonic_increasing for own in ordered if len(own) > 1), True)
-    return common.sort_values(ascending=rising)
-
-
-def positions(labels: Any, among: Any) -> np.ndarray:
-    """Where each label first stands among others, or -1."""
-    index = _index(among)
-    firsts = np.flatnonzero(~index.duplicated())
-    return np.append(firsts, -1)[index[firsts].get_indexer(_index(_snapped(labels, among)))]
-
-
-def _snapped(labels: Any, among: Any) -> Any:
-    """Floats that differ from some others only by the rounding of the coarser type become those."""
-    types = [getattr(own, "dtype", None) for own in (labels, among)]
-    if not all(isinstance(own, np.dtype) and own.kind == "f" for own in types):
-        return labels
-    own, points = np.asarray(labels, float), np.unique(np.asarray(among, float))
-    if len(points) < 2 or not np.isfinite(points).all():
-        return labels
-    nearest = points[np.searchsorted((points[1:] + points[:-1]) / 2, own)]
-    rounding = 4 * max(np.finfo(kind).eps for kind in types) * abs(points).max()
-    close = abs(nearest - own) <= min(rounding, np.diff(points).min() / 4)
-    return np.where(close, nearest, own).astype(np.result_type(*types))
-
-
-def _index(labels: Any) -> Any:
-    import pandas as pd  # Loaded by xarray, the only source of labels.
-
-    return pd.Index(labels, tupleize_cols=False)
-
-
 def moved(data: Data, axis: int, position: np.ndarray, length: int) -> Data:
     """A data set with its values `placed`, and any arrays for its entries that differ there."""
 
@@ -129,7 +88,12 @@ def moved(data: Data, axis: int, position: np.ndarray, length: int) -> Data:
     values = placed(data.values, axis, position, length)
     steps = tuple((kind, k, along(amounts)) for kind, k, amounts in data.steps)
     loss = data.loss and data.loss.with_offset(along)
-    return changed(data, values=values, sigma=along(data.sigma), loss=loss, steps=steps)
+    data = changed(data, values=values, sigma=along(data.sigma), loss=loss, steps=steps)
+    if data.slices is None or data.modes[axis] != data.slices.by:
+        return data
+    sources = np.full(length, -1)
+    sources[position] = np.arange(len(position))
+    return changed(data, slices=data.slices.taken(sources))
 
 
 def placed(values: Values, axis: int, position: np.ndarray, length: int) -> Values:
@@ -137,6 +101,8 @@ def placed(values: Values, axis: int, position: np.ndarray, length: int) -> Valu
     shape = [length if k == axis else n for k, n in enumerate(values.shape)]
     if hasattr(values, "resized"):  # A stand-in has no values to move.
         return values.resized(shape)
+    if isinstance(values, Ragged) and axis == values.by:
+        return values.placed(position, length)
     held = isinstance(values, Entries | np.ndarray) and mapping_of(values) is None
     if length == values.shape[axis] == len(set(position.tolist())) and not held:
         return Reordered(values, axis, position)
@@ -157,8 +123,8 @@ class Reordered:
         self.values, self.axis, self.position = values, axis, position
         self.shape, self.dtype = tuple(values.shape), values.dtype
 
-    def __getitem__(self, index: Any) -> Array:
-        return self._sorted(in_memory(self.values))[index]
+    def __getitem__(self, index: tuple[slice, ...]) -> Array:
+        return Taken(self.values, self.axis, np.argsort(self.position))[index]
 
     def reduce_blocks(self, kernel: Kernel, kept: Kept) -> list[np.ndarray]:
         axis, position = self.axis, self.position

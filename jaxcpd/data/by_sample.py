@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcpd.data.align import positions
+from jaxcpd.data.labels import positions
 
 
 def by_sample(given: Any, what: str, labels: np.ndarray | None, count: int) -> np.ndarray:

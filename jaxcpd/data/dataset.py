@@ -1,7 +1,7 @@
 """A data set as the user describes it."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import jax
@@ -9,8 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcpd.data.entries import Entries
+from jaxcpd.data.evolving import Evolving, Ragged, check_modes, parse_evolving
+from jaxcpd.data.labels import as_index
+from jaxcpd.data.listed_slices import joined
 from jaxcpd.data.losses import as_loss
-from jaxcpd.data.stored import Sliced, Values, behind, unmasked
+from jaxcpd.data.stored import Sliced, Values, behind, in_memory, unmasked
 from jaxcpd.linalg.arrays import is_traced
 
 Steps: TypeAlias = tuple[tuple[str, int, np.ndarray], ...]
@@ -35,9 +38,14 @@ class Data:
             loss. Like squared error, a function of your own is divided by sigma^2; give `sigma=1`
             to have it counted as it is.
         absent: What the unlisted entries of a sparse array are.
+        evolving: For PARAFAC2, as in `{"time": "sample"}`: the factor of the first mode differs
+            for each index of the second. The values may then be a list, or a mapping by label,
+            with an array for each of those indices, of any length in the evolving mode. So may
+            sigma and an offset.
     """
 
     steps: Steps = ()
+    slices: Evolving | None = None
 
     def __init__(
         self,
@@ -48,9 +56,14 @@ class Data:
         weight: float = 1,
         loss: Any = None,
         absent: Literal["zero", "missing"] = "zero",
+        evolving: Mapping[str, str] | None = None,
     ) -> None:
         self.labels: dict[int, np.ndarray] = {}
-        if is_xarray(values, "DataArray"):
+        if absent not in ("zero", "missing"):
+            raise ValueError(f"absent must be 'zero' or 'missing', not {absent!r}.")
+        if evolving is not None and isinstance(values, list | tuple | Mapping):
+            modes, values = self._from_slices(values, modes, *parse_evolving(evolving), absent)
+        elif is_xarray(values, "DataArray"):
             self.labels = {
                 axis: values.indexes[dim].to_numpy()
                 for axis, dim in enumerate(values.dims)
@@ -62,26 +75,81 @@ class Data:
             self.labels, values = _frame_labels(values), values.to_numpy()
         elif is_xarray(values, "Variable") and modes is None:
             modes = values.dims
-        if absent not in ("zero", "missing"):
-            raise ValueError(f"absent must be 'zero' or 'missing', not {absent!r}.")
         self.values = as_array(values, absent == "missing")
-        if modes is None:
-            modes = [unnamed(axis) for axis in range(len(self.values.shape))]
-        if isinstance(modes, str | set) or not all(isinstance(mode, str) for mode in modes):
-            raise TypeError(
-                f"modes must be a string for each axis, such as ('sample', 'time'), not {modes!r}."
-            )
-        self.modes = tuple(str(mode) for mode in modes)
+        self.modes = _checked_modes(modes, len(self.values.shape))
         self.sigma = sigma
         self.weight, self.absent = weight, absent
         self.loss = as_loss(loss)
+        if evolving is not None:
+            self.evolve(*parse_evolving(evolving))
+
+    @property
+    def evolving(self) -> dict[str, str] | None:
+        return self.slices and {self.slices.mode: self.slices.by}
+
+    @property
+    def where(self) -> tuple[Evolving, tuple[int, int]] | None:
+        """Any slices, with their axis and the evolving one."""
+        return self.slices and (self.slices, self.slices.axes(self.modes))
+
+    def _from_slices(
+        self, given: Any, modes: Sequence[str] | None, mode: str, by: str, absent: Any
+    ) -> tuple[tuple[str, ...], Ragged]:
+        if not given:
+            raise ValueError("There are no slices.")
+        arrays = list(given.values() if isinstance(given, Mapping) else given)
+        slices = [own if isinstance(own, Data) else Data(own, absent=absent) for own in arrays]
+        modes = _checked_modes((by, *slices[0].modes) if modes is None else modes, 0)
+        labels = _slice_labels(given, by)
+        names = np.arange(len(slices)) if labels is None else labels
+        values, self.labels, self.slices = joined(slices, names, modes, mode, by)
+        self.labels |= {} if labels is None else {modes.index(by): labels}
+        return modes, values
+
+    def evolve(self, mode: str, by: str) -> None:
+        """The evolving mode's labels go to the slices, since no other data set can share them."""
+        check_modes(mode, by, self.modes)
+        shape, axis = tuple(self.values.shape), self.modes.index(by)
+        if len(shape) != len(self.modes):
+            raise ValueError(f"The values have shape {shape}, so need a mode for each axis.")
+        if isinstance(self.values, Entries):
+            self.values = np.asarray(self.values)
+        if self.slices is None:
+            count, length = shape[axis], shape[self.modes.index(mode)]
+            rows = np.tile(self.labels.pop(self.modes.index(mode), np.arange(length)), count)
+            names = self.labels.get(axis, np.arange(count))
+            self.slices = Evolving(mode, by, names, np.full(count, length), rows)
+
+        def padded(given: Any) -> Any:
+            listed = isinstance(given, list | tuple) and np.ndim(given[0]) == len(shape) - 1
+            return in_memory(Ragged(list(map(as_array, given)), axis)) if listed else given
+
+        self.sigma, self.loss = padded(self.sigma), self.loss and self.loss.with_offset(padded)
 
     def __repr__(self) -> str:
         sigma = f"array of shape {np.shape(self.sigma)}" if np.ndim(self.sigma) else self.sigma
         return (
             f"Data(shape={tuple(self.values.shape)}, modes={self.modes}, "
-            f"sigma={sigma}, weight={self.weight})"
+            f"sigma={sigma}, weight={self.weight}{f', evolving={self.evolving}' * bool(self.slices)})"
         )
+
+
+def _checked_modes(modes: Any, order: int) -> tuple[str, ...]:
+    modes = list(map(unnamed, range(order))) if modes is None else modes
+    if isinstance(modes, str | set) or not all(isinstance(mode, str) for mode in modes):
+        raise TypeError(
+            f"modes must be a string for each axis, such as ('sample', 'time'), not {modes!r}."
+        )
+    return tuple(map(str, modes))
+
+
+def _slice_labels(given: Any, by: str) -> np.ndarray | None:
+    """A mapping's keys, or the coordinates that slices of a `DataArray` keep."""
+    if isinstance(given, Mapping):
+        return as_index(list(given)).to_numpy()
+    if all(is_xarray(own, "DataArray") and by in own.coords for own in given):
+        return as_index([own[by].values[()] for own in given]).to_numpy()
+    return None
 
 
 def _frame_labels(frame: Any) -> dict[int, np.ndarray]:
@@ -121,6 +189,13 @@ def as_array(values: Values, absent_is_missing: bool = False) -> Values:
         values = values.astype(np.float32)  # NumPy knows no bfloat16 or float8.
     values = unmasked(values)
     dtype = getattr(values, "dtype", None)
+    if isinstance(values, list | tuple) and len({getattr(own, "shape", 0) for own in values}) > 1:
+        shapes = list(dict.fromkeys(map(np.shape, values)))
+        if len(shapes) > 1:
+            raise ValueError(
+                f"The slices have different shapes, such as {shapes[0]} and {shapes[1]}. Say which "
+                "mode differs, as in Data(slices, modes, evolving={'time': 'sample'})."
+            )
     if isinstance(values, np.ndarray) or not hasattr(values, "shape"):
         return np.asarray(values)
     if isinstance(dtype, str | type):

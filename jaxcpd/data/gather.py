@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxcpd.data.align import positions
 from jaxcpd.data.checks import known, listed, positive
 from jaxcpd.data.dataset import Data, is_xarray
+from jaxcpd.data.labels import as_index, positions
 from jaxcpd.data.levels import broadcasting
 from jaxcpd.linalg.arrays import Array, is_traced
 from jaxcpd.linalg.node import changed
@@ -76,6 +76,8 @@ def _check(name: str, data: Data) -> None:
                 f"{what} repeats mode {mode!r} with lengths {first} and {length}. "
                 "A repeated mode is one factor; rename one of the axes."
             )
+    if data.slices is not None and np.dtype(data.values.dtype).kind == "c":
+        raise TypeError(f"{what} is complex, and an evolving mode needs real data.")
     if data.sigma is not None and not np.ndim(data.sigma):
         positive(data.sigma, f"The sigma of data set {name!r}")
     positive(data.weight, f"The weight of data set {name!r}")
@@ -87,6 +89,12 @@ def _by_entry(name: str, what: str, data: Data, array: Any) -> Array:
         array = _from_pandas(array, data)
     if is_xarray(array, "DataArray"):
         known(array.dims, data.modes, f"The {what} of data set {name!r}", "mode")
+        if data.slices is not None and (index := array.indexes.get(data.slices.mode)) is not None:
+            if not all(index[: len(own)].equals(as_index(own)) for own in data.slices.each_labels):
+                raise ValueError(
+                    f"The {what} of data set {name!r} must have the values' labels in mode "
+                    f"{data.slices.mode!r}, in their order, or none."
+                )
         for axis, labels in data.labels.items():
             if (index := array.indexes.get(mode := data.modes[axis])) is not None:
                 if index.has_duplicates and not np.array_equal(index, labels):

@@ -93,6 +93,11 @@ def _each(data: Any, mode: str, kind: str) -> Any:
     for name, own in sets.items():
         dtype, own = own.values.dtype, copy.copy(own)
         axes = tuple(k for k, other in enumerate(own.modes) if other == mode)
+        if own.slices and mode == (own.slices.by if kind == "center" else own.slices.mode):
+            raise ValueError(
+                f"To {kind} {name!r} by mode {mode!r} would treat its slices as aligned, but they "
+                f"evolve in {own.slices.mode!r}. Pass only the other data sets to {kind}."
+            )
         if isinstance(own.loss, Bernoulli):
             if axes and kind == "center":
                 counts = (~np.isnan(values := as_floats(own))).sum(axes, keepdims=True)

@@ -36,6 +36,19 @@ class Sliced:
         return np.asanyarray(self.source[index])
 
 
+class Taken:
+    """Some indices of a stored array, which is still read a slice at a time."""
+
+    def __init__(self, values: Values, axis: int, rows: np.ndarray) -> None:
+        self.values, self.axis, self.rows, self.dtype = values, axis, rows, values.dtype
+        self.shape = tuple(len(rows) if k == axis else n for k, n in enumerate(values.shape))
+
+    def __getitem__(self, index: tuple[slice, ...]) -> Array:
+        rows = self.rows[index[self.axis]]
+        span = *index[: self.axis], slice(rows.min(), rows.max() + 1), *index[self.axis + 1 :]
+        return in_memory(self.values[span]).take(rows - rows.min(), self.axis)
+
+
 def behind(variable: Any) -> Values:
     """What holds the values of an `xarray.Variable`. Its `data` would load a whole file."""
     if variable.size <= defaults.WORTH_LOADING or variable._in_memory:

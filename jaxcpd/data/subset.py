@@ -8,8 +8,7 @@ import numpy as np
 
 from jaxcpd.data.dataset import Data
 from jaxcpd.data.entries import Entries
-from jaxcpd.data.stored import Values, in_memory, mapping_of
-from jaxcpd.linalg.arrays import Array
+from jaxcpd.data.stored import Taken, Values, mapping_of
 from jaxcpd.linalg.node import changed
 
 
@@ -25,8 +24,10 @@ def _subset(data: Data, axis: int, rows: np.ndarray) -> Data:
     def along(array: Any) -> Any:
         return array.take(rows, axis) if np.ndim(array) and array.shape[axis] > 1 else array
 
+    sliced = data.slices is not None and data.modes[axis] == data.slices.by
     return changed(
         data,
+        slices=data.slices.taken(rows) if data.slices and sliced else data.slices,
         values=_taken(data.values, axis, rows),
         sigma=along(data.sigma),
         loss=data.loss and data.loss.with_offset(along),
@@ -45,16 +46,3 @@ def _taken(values: Values, axis: int, rows: np.ndarray) -> Values:
     indices = values.indices[:, kept]
     indices[axis] = np.searchsorted(rows, indices[axis])
     return Entries(indices, values.values[kept], stored.shape, values.missing)
-
-
-class Taken:
-    """Some indices of a stored array, which is still read a slice at a time."""
-
-    def __init__(self, values: Values, axis: int, rows: np.ndarray) -> None:
-        self.values, self.axis, self.rows, self.dtype = values, axis, rows, values.dtype
-        self.shape = tuple(len(rows) if k == axis else n for k, n in enumerate(values.shape))
-
-    def __getitem__(self, index: tuple[slice, ...]) -> Array:
-        rows = self.rows[index[self.axis]]
-        span = *index[: self.axis], slice(rows[0], rows[-1] + 1), *index[self.axis + 1 :]
-        return in_memory(self.values[span]).take(rows - rows[0], self.axis)

@@ -23,6 +23,8 @@ def objection_to_nodes(objective: Objective) -> str | None:
     if objective.tied or objective.penalties:
         return "tied weights and penalties need all data sets in one place"
     for mode in objective.modes:
+        if mode.name in objective.evolving:
+            return f"the evolving mode {mode.name!r} does not work over a network"
         if not isinstance(mode.coupling, Exact) and type(mode.coupling) is not Independent:
             return (
                 f"mode {mode.name!r} is coupled by {mode.coupling.describe()}, and only Exact, "

@@ -62,6 +62,8 @@ def with_remote_sets(sets: dict[str, Data], exchange: Exchange) -> dict[str, Dat
                 f"Data set {name!r} has its own loss, and a fit across processes needs squared "
                 "error. Set its outliers to NaN instead."
             )
+        if data.slices:
+            raise ValueError(f"Data set {name!r} has an evolving mode, so needs a single process.")
         if np.ndim(data.sigma):
             raise ValueError(
                 f"Data set {name!r} has an array of sigmas, and a fit across processes needs one."

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.data.entries import Entries
+from jaxcpd.data.evolving import Evolving
 from jaxcpd.data.levels import Levels
 from jaxcpd.data.losses import Loss
 from jaxcpd.data.stored import Values
@@ -37,6 +38,8 @@ class Source(NamedTuple):
     fit: "Fit"
     loss: Loss | None = None
     levels: Levels | None = None
+    evolving: tuple[Evolving, tuple[int, int]] | None = None
+    """Its slices, with their axis and the evolving one."""
 
     @property
     def is_plain(self) -> bool:
@@ -114,6 +117,11 @@ class Form(Node):
         """The sigma that its loss is for."""
         return self.scale
 
+    @property
+    def evolving(self) -> tuple[int, int] | None:
+        """If a mode evolves: the axis of the slices, and its own."""
+        return None
+
     # What solvers ask.
 
     @property
@@ -159,6 +167,16 @@ class Form(Node):
         return self.shape
 
     @property
+    def extent(self) -> tuple[int, ...]:
+        """The shape of the data, which is `shape` unless a mode evolves."""
+        return self.shape
+
+    @property
+    def strays(self) -> bool:
+        """Whether factors can leave the bases that its error is exact within."""
+        return False
+
+    @property
     def cancels(self) -> bool:
         """Whether `error` subtracts numbers of order 1, and so is only good to about eps."""
         return False
@@ -198,6 +216,10 @@ class Form(Node):
         """The same form with other values, or `None` to choose a form for them afresh."""
         return None
 
+    def with_source(self, source: Source) -> "Form | None":
+        """Likewise, for a form that needs to know the rank."""
+        return self.with_values(source.name, source.values)
+
     def with_sigma(self, name: str, sigma: Scalar) -> tuple["Form", Scalar]:
         """The form for another sigma, be it a number or an array, and the term's one sigma."""
         if np.ndim(sigma):
@@ -230,6 +252,16 @@ class Form(Node):
 
     def approximation(self, rank: int) -> Approximation:
         raise NotImplementedError
+
+    def start(
+        self, rank: int, fit: Fit, rng: np.random.Generator, attempt: int, polished: bool
+    ) -> list[np.ndarray] | None:
+        """Factors of its own making, if it is no CP model and so has no `approximation`."""
+        return None
+
+    def has_sure_start(self, rank: int, fit: Fit) -> bool:
+        """Whether its first `start` leaves only noise already, so that others can find no more."""
+        return False
 
     def cleaned(self, rank: int, fit: Fit) -> "Form":
         """The data with its outliers drawn in to a rough fit, if it is `resistant`."""

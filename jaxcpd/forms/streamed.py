@@ -53,7 +53,7 @@ class Streamed(Form):
 
         So is middling data that is far from its model, where surrogates can miss the best optimum.
         """
-        form = cls._over(source)
+        form = cls.over(source)
         size, density = math.prod(form.shape), form.known.sums.density
         if size > defaults.SMALL_SPARSE and density < defaults.MOSTLY_MISSING and source.is_plain:
             listed = source._replace(values=Entries.observed_in(form.source.values))
@@ -69,7 +69,7 @@ class Streamed(Form):
         return form
 
     @classmethod
-    def _over(cls, source: Source) -> "Streamed":
+    def over(cls, source: Source) -> "Streamed":
         weighted = source.levels is not None
         values, loss = working(source.name, source.as_dense(), source.loss, weighted)
         source = source._replace(values=values, loss=loss)
@@ -117,7 +117,7 @@ class Streamed(Form):
         return changed(self, sigma=sigma)
 
     def loaded(self) -> Masked:
-        name, values, _, _, loss, levels = self.source
+        name, values, _, _, loss, levels, _ = self.source
         if (form := self.known.loaded) is None:
             what = f"Data set {name!r}, held in memory with its gaps,"
             remedy = "Leave compression at its default, or fit a part of it."
@@ -137,7 +137,7 @@ class Streamed(Form):
         source = self.source._replace(values=values)
         if source.levels is not None:
             Levels.of(name, source.as_dense(), source.levels.sigmas)
-        return self._over(source)
+        return self.over(source)
 
     def with_sigma(self, name: str, sigma: Scalar) -> tuple[Form, Scalar]:
         if self.source.levels is None and not np.ndim(sigma):

@@ -37,6 +37,10 @@ class Tucker(Form):
     def stored_shape(self) -> tuple[int, ...]:
         return tuple(self.core.shape)
 
+    @property
+    def strays(self) -> bool:
+        return any(basis is not None for basis in self.bases)
+
     def error(self, factors: Factors) -> Array:
         # The model's norm outside the bases is added one axis at a time. Taking it as the whole
         # norm less the norm inside would cancel when the fit is nearly exact.
@@ -59,7 +63,7 @@ class Tucker(Form):
         return Quadratic(gram(factors, axis, memo), target)
 
     def descent(self, factors: Factors) -> Factors:
-        if any(basis is not None for basis in self.bases):
+        if self.strays:
             return super().descent(factors)
         return pulled_back(self.core - expand(factors), factors)
 

@@ -46,6 +46,10 @@ def _rows(variable: "xr.DataArray") -> list[list[Any]]:
         titles = [f"{title} {part}" for title in titles for part in ("real", "imag")]
     rows = [[variable.attrs.get("mode", "component"), *titles]]
     rows += [[label, *row] for label, row in zip(labels, values.tolist())]
+    for name in (
+        variable.coords.keys() - variable.dims
+    ):  # The slice of each row of an evolving mode.
+        rows = [[own, *row] for own, row in zip([name, *variable[name].to_index()], rows)]
     return [[_cell(value) for value in row] for row in rows]
 
 

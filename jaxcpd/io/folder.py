@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxcpd.data.align import positions, union
-from jaxcpd.data.dataset import is_xarray, unnamed
+from jaxcpd.data.align import moved
+from jaxcpd.data.dataset import Data, is_xarray, unnamed
+from jaxcpd.data.labels import positions, union
 from jaxcpd.io.cells import Notation, alike, tidy
 from jaxcpd.io.request import Refusal, check_room, dense, ending, sized, some
 from jaxcpd.io.toolboxes import DATA_SET
@@ -52,11 +53,7 @@ def _natural(name: str) -> list[Any]:
 
 def stack(matrices: Mapping[Path, Any]) -> Any:
     """Rows and columns are matched by label, and what a sample lacks is missing."""
-    for file, matrix in matrices.items():
-        if not is_xarray(matrix, "DataArray") or matrix.ndim != 2:
-            raise Refusal(f"{file.name} does not hold one dense matrix, as each sample must.")
-    dims = next(iter(matrices.values())).dims
-    named = {file.name: m.T if m.dims[::-1] == dims else m for file, m in matrices.items()}
+    named, names = _in_one_order(matrices)
     labels, places = zip(*(_align(named, axis) for axis in (0, 1)))
     shape = [len(named), *(1 + max(at.max() for at in along) for along in places)]
     dtype = np.result_type(np.float32, *{matrix.dtype for matrix in named.values()})
@@ -65,14 +62,50 @@ def stack(matrices: Mapping[Path, Any]) -> Any:
     tensor = np.full(shape, np.nan, dtype)
     for layer, matrix, rows, columns in zip(tensor, named.values(), *places):
         layer[np.ix_(rows, columns)] = matrix.values
-    samples = Notation(".").labels([_stem(file) for file in matrices])
-    # An instrument may write each sample's name where the name of the rows would be.
-    shared = set(dims).intersection(*(matrix.dims for matrix in named.values()))
-    names = [d if d in shared and d != unnamed(axis) else None for axis, d in enumerate(dims)]
-    array = dense(tensor, ["sample", *names], [samples, *labels])
+    array = dense(tensor, ["sample", *names], [_samples(matrices), *labels])
     if any(DATA_SET in matrix.encoding for matrix in named.values()):
         array.encoding[DATA_SET] = True
     return array
+
+
+def slices(matrices: Mapping[Path, Any], first: str | None, mode: str, by: str) -> Data:
+    """Each file keeps its own length in the evolving mode. `first` names that of the files."""
+    named, names = _in_one_order(matrices)
+    modes = first or "sample", *(name or unnamed(1 + axis) for axis, name in enumerate(names))
+    if by != modes[0] or mode not in modes[1:]:
+        raise Refusal(
+            f"Its modes are {some(modes)}, and evolving must map the second or third to the first. "
+            "Name them with modes."
+        )
+    axis = 2 - modes.index(mode)
+    labels, places = _align(named, axis)
+    each = []
+    for matrix, position in zip(named.values(), places):
+        own, length = Data(matrix, modes[1:]), len(position if labels is None else labels)
+        own = (
+            own
+            if np.array_equal(position, np.arange(length))
+            else moved(own, axis, position, length)
+        )
+        own.labels |= {} if labels is None else {axis: labels}
+        each.append(own)
+    return Data(dict(zip(_samples(matrices), each)), modes, evolving={mode: by})
+
+
+def _in_one_order(matrices: Mapping[Path, Any]) -> tuple[dict[str, Any], list[str | None]]:
+    """By the name of its file, each with the first one's axes; and the names that all give those."""
+    for file, matrix in matrices.items():
+        if not is_xarray(matrix, "DataArray") or matrix.ndim != 2:
+            raise Refusal(f"{file.name} does not hold one dense matrix, as each sample must.")
+    dims = next(iter(matrices.values())).dims
+    named = {file.name: m.T if m.dims[::-1] == dims else m for file, m in matrices.items()}
+    # An instrument may write each sample's name where the name of the rows would be.
+    shared = set(dims).intersection(*(matrix.dims for matrix in named.values()))
+    return named, [d if d in shared and d != unnamed(axis) else None for axis, d in enumerate(dims)]
+
+
+def _samples(files: Iterable[Path]) -> Any:
+    return Notation(".").labels([_stem(file) for file in files])
 
 
 def _align(matrices: Mapping[str, Any], axis: int) -> tuple[Any, list[np.ndarray]]:
@@ -87,7 +120,7 @@ def _align(matrices: Mapping[str, Any], axis: int) -> tuple[Any, list[np.ndarray
         if index is None and matrices[name].shape[axis] != length:
             raise Refusal(
                 f"{name} has {matrices[name].shape[axis]} {what}, and {first} has {length}. "
-                "Give them one size, or labels to be aligned by."
+                "Give them one size or labels to be aligned by, or name that mode in evolving=."
             )
     if common is None or all(index.equals(common) for _, index in others):
         return None if common is None else common.to_numpy(), [np.arange(length)] * len(matrices)
@@ -97,7 +130,7 @@ def _align(matrices: Mapping[str, Any], axis: int) -> tuple[Any, list[np.ndarray
         if not index.isin(common).any():
             raise Refusal(
                 f"The {what} of {name} ({some(index.tolist(), 3)}) share no label with those of "
-                f"{first} ({some(indexes[first].tolist(), 3)}). Label them alike."
+                f"{first} ({some(indexes[first].tolist(), 3)}). Label them alike, or name that mode in evolving=."
             )
         common = union([common, index])
     common = common.sort_values() if common.dtype.kind in "iuf" else common

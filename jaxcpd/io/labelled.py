@@ -62,11 +62,17 @@ def to_xarray(result: Record) -> "xr.Dataset":
         about = {"data_set": name, "sigma": result.sigma[name], "explained": result.explained[name]}
         variables[fresh(f"weights.{name}")] = columns, weights, about
         for mode in dict.fromkeys(result.modes[name]):
-            variables[fresh(f"factor.{name}.{mode}")] = (
-                (dimension(mode, name, rows(mode)), columns),
-                result.factor(name, mode),
-                {"data_set": name, "mode": mode},
-            )
+            if isinstance(factor := result.factor(name, mode), list):
+                slices, factor = result.evolving[name], np.concatenate(factor)
+                dim, each = dimension(mode, name, {name: slices.labels}), rows(slices.by)[name]
+                coords[fresh(f"{mode}.{slices.by}")] = (
+                    dim,
+                    index(each.repeat(slices.lengths)).values,
+                )
+            else:
+                dim = dimension(mode, name, rows(mode))
+            about = {"data_set": name, "mode": mode}
+            variables[fresh(f"factor.{name}.{mode}")] = (dim, columns), factor, about
     for mode in (mode for mode in result.couplings if mode in result.latents):
         latent, axes = result.latents[mode], rows(mode)
         owner = unused(f"latent {mode}", components)

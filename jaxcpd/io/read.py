@@ -3,14 +3,16 @@
 import dataclasses
 import errno
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from jaxcpd.data.checks import listed
-from jaxcpd.data.dataset import Data, is_xarray, unnamed
+from jaxcpd.data.checks import known, listed
+from jaxcpd.data.dataset import Data, all_modes, is_xarray, unnamed
+from jaxcpd.data.evolving import parse_evolving
+from jaxcpd.data.gather import named_sets
 from jaxcpd.io.delimited import read_delimited
-from jaxcpd.io.folder import sample_files, stack
+from jaxcpd.io.folder import sample_files, slices, stack
 from jaxcpd.io.hdf5 import read_hdf5
 from jaxcpd.io.matlab import read_matlab
 from jaxcpd.io.netcdf import read_netcdf, renamed
@@ -44,6 +46,7 @@ def read(
     absent: Literal["zero", "missing"] = "zero",
     views: str | None = None,
     hidden: bool | None = None,
+    evolving: Mapping[str, str] | None = None,
 ) -> Any:
     """Read a local file, or a folder with one matrix for each sample.
 
@@ -64,11 +67,12 @@ def read(
         absent: What the unlisted entries of a sparse file are.
         views: In a long table, the column that says which data set each row belongs to.
         hidden: Whether a sheet's hidden rows and columns are read. An error asks if it has any.
+        evolving: As in `Data`. A folder's files may then differ in the length of that mode.
 
     Returns:
         An `xarray.DataArray`; an `xarray.Dataset` for a NetCDF file or Zarr store with several
-        variables; a dict of arrays by `views`; or `Data`, for sparse data and where `modes` repeats
-        a name.
+        variables; a dict of arrays by `views`; or `Data`, for sparse data, for an `evolving` mode,
+        and where `modes` repeats a name.
 
     Raises:
         FileNotFoundError: Nothing is at `path`.
@@ -91,10 +95,15 @@ def read(
         local, variable, modes, decimal, header, row_labels, selection, absent, views, hidden
     )
     try:
+        if evolving is not None and _reader(local) is _read_folder:
+            return slices(
+                _matrices(request, named=True), modes and modes[0], *parse_evolving(evolving)
+            )
         found = _open(request)
         if views is not None and not isinstance(found, dict):
             raise Refusal("views is for a long table, which this is not.")
-        return found if views is not None else _named(found, modes)
+        found = found if views is not None else _named(found, modes)
+        return found if evolving is None else with_evolving(found, *parse_evolving(evolving))
     except Refusal as refusal:
         raise ValueError(f"{os.fspath(path)}: {refusal}") from refusal.__cause__
 
@@ -128,7 +137,20 @@ def _open(request: Request) -> Any:
         raise Refusal(f"It cannot be read ({reason}). {DAMAGED}") from error
 
 
+def with_evolving(found: Any, mode: str, by: str) -> Any:
+    """Of several data sets, the mode evolves in those that have it."""
+    sets = named_sets(found)
+    known([mode], all_modes(own.modes for own in sets.values()), "evolving", "mode")
+    for own in (own for own in sets.values() if mode in own.modes):
+        own.evolve(mode, by)
+    return sets if isinstance(found, Mapping) else sets["data"]
+
+
 def _read_folder(request: Request) -> Any:
+    return stack(_matrices(request))
+
+
+def _matrices(request: Request, named: bool = False) -> dict[Path, Any]:
     if request.views is not None or (request.modes is not None and len(request.modes) != 3):
         raise Refusal(
             "A folder has no views, and three modes: for the files, their rows and their columns."
@@ -137,10 +159,10 @@ def _read_folder(request: Request) -> Any:
     for path in sample_files(request.path, _READERS):
         one = dataclasses.replace(request, path=path, modes=request.modes and request.modes[1:])
         try:
-            matrices[path] = _named(_open(one), None)
+            matrices[path] = _named(_open(one), one.modes if named else None)
         except Refusal as refusal:
             raise Refusal(f"In {path.name}: {refusal}") from refusal.__cause__
-    return stack(matrices)
+    return matrices
 
 
 def _named(data: Any, modes: tuple[str, ...] | None) -> Any:

@@ -65,7 +65,12 @@ def _portable(shown: xr.Dataset, names: Mapping[Any, str]) -> xr.Dataset:
         numbers = plain_numbers(variable.values)
         dims = [*(names[dim] for dim in variable.dims), _PARTS][: numbers.ndim]
         variables[names[name]] = dims, numbers, _attributes(variable.attrs)
-    coords = {names[name]: _coordinate(labels.values) for name, labels in shown.coords.items()}
+    coords = {
+        names[name]: (names[labels.dims[0]], _coordinate(labels.values))
+        for name, labels in shown.coords.items()
+    }
+    # NetCDF lists other coordinates by name with spaces between, so they become plain variables.
+    variables |= {n: coords.pop(n) for n, (dim, _) in list(coords.items()) if n != dim}
     return xr.Dataset(variables, coords, {_MARK: np.int32(VERSION)} | _attributes(shown.attrs))
 
 

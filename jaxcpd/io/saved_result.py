@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from jaxcpd import defaults
+from jaxcpd.data.evolving import Evolving
 from jaxcpd.io.labelled import to_xarray
 from jaxcpd.linalg.cp import CP, parameters
 from jaxcpd.results.history import History
@@ -21,6 +22,7 @@ def save(result: Record, path: Any) -> None:
         "models": _records(result.models),
         "fused": result.fused and _records(result.fused),
         "history": _fields(result.history),
+        "evolving": {name: _fields(own) for name, own in result.evolving.items()},
         "parameters": _plain(result.parameters),
         "starts": _fields(result.starts) | {"cores": _records(result.starts.cores)},
     }
@@ -58,6 +60,7 @@ def _rebuilt(record: dict[str, Any]) -> dict[str, Any]:
     record = record if "fused" in record else _from_version_1(record)
     fused = record["fused"]
     models = {"models": _models(record["models"]), "fused": fused and _models(fused)}
+    models["evolving"] = {name: Evolving(**own) for name, own in record["evolving"].items()}
     return (
         record | models | {"starts": StartTable(**starts), "history": History(**record["history"])}
     )
@@ -76,7 +79,7 @@ def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
     return (
         record
         | {"scored": scored, "preprocessing": {}, "slopes": {}, "noise": record["sigma"]}
-        | {"history": _fields(History.of([]))}
+        | {"history": _fields(History.of([])), "evolving": {}}
         | {"say": {}, "losses": {}, "discount": dict.fromkeys(record["models"], 1.0)}
         | {"fitted": {name: _fitted(record, name) for name in record["models"]}}
         | {"errors": {name: 1 - share for name, share in record["explained"].items()}}

@@ -167,8 +167,24 @@ def _triangle(rank: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def times_gram(rows: Array, grams: Array) -> Array:
-    """Multiply a matrix by its Gram matrix, or each of its rows by the row's own."""
+    """Multiply a matrix by its Gram matrix, or each row or slice of rows by its own."""
+    if is_by_slice(grams, rows):
+        return as_stack(as_slices(rows, grams.shape[-3]) @ grams)
     return rows @ grams if grams.ndim <= rows.ndim else _vectors_times(rows, grams)
+
+
+def is_by_slice(grams: Array, rows: Array) -> bool:
+    """Whether each Gram matrix is for several rows, as in an evolving mode."""
+    return grams.ndim > rows.ndim and 1 < grams.shape[-3] < rows.shape[-2]
+
+
+def as_slices(stack: Array, count: int) -> Array:
+    """A matrix cut into so many of equal length, along a new axis before the rows."""
+    return stack.reshape(stack.shape[:-2] + (count, -1, stack.shape[-1]))
+
+
+def as_stack(slices: Array) -> Array:
+    return slices.reshape(slices.shape[:-3] + (-1, slices.shape[-1]))
 
 
 def project(tensor: Array, bases: Sequence[Array | None], skip: int | None = None) -> Array:

@@ -10,14 +10,14 @@ import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.linalg.arrays import Array, Tree, add_up, namespace
-from jaxcpd.linalg.products import gram, times_gram
+from jaxcpd.linalg.products import as_slices, as_stack, gram, is_by_slice, times_gram
 from jaxcpd.linalg.trees import inner, moved, repeat, scaled, until_done
 
 
 class Quadratic(NamedTuple):
     """A loss as a function of one factor X: Re tr(X gram X^H) - 2 Re <X, target> + constant.
 
-    `gram` is rank x rank, or has one more axis if each row of X has its own.
+    `gram` is rank x rank, or has one more axis if each row of X, or each slice of rows, has its own.
     """
 
     gram: Array
@@ -55,6 +55,8 @@ class Quadratic(NamedTuple):
 
         If `free` marks some columns, the others are held.
         """
+        if is_by_slice(self.gram, factor):
+            return self._by_slice(Quadratic.minimiser, factor, free)
         descent, grams = self.descent(factor), self.gram
         if free is not None:
             descent, grams = descent * free, grams * np.outer(free, free)
@@ -71,6 +73,8 @@ class Quadratic(NamedTuple):
         minimiser if that is lower. Without this, the first columns of a random start take all the
         data, and it ends at a poor optimum twice as often.
         """
+        if is_by_slice(self.gram, factor):
+            return self._by_slice(Quadratic.bounded_minimiser, factor, lower, free)
         xp, rank = namespace(factor, self.target), factor.shape[-1]
         lower = xp.asarray(lower, factor.dtype).mT
         best = self.minimiser(factor, free).mT
@@ -113,6 +117,11 @@ class Quadratic(NamedTuple):
 
         return repeat(rank, improve, columns).mT
 
+    def _by_slice(self, method: Callable[..., Array], factor: Array, *more: Any) -> Array:
+        """The slices become a batch axis."""
+        target, factor = (as_slices(own, self.gram.shape[-3]) for own in (self.target, factor))
+        return as_stack(method(Quadratic(self.gram, target), factor, *more))
+
 
 def _contiguous(array: Array) -> Array:
     return np.ascontiguousarray(array) if type(array) is np.ndarray else array
@@ -129,6 +138,8 @@ def add_grams(grams: Sequence[Array]) -> Array:
 def gram_of_weights(factor: Array, grams: Array) -> Array:
     if grams.ndim <= factor.ndim:
         return grams * gram([factor])
+    if is_by_slice(grams, factor):
+        return (grams * gram([as_slices(factor, grams.shape[-3])])).sum(axis=-3)
     return (factor[..., :, None] * grams * factor.conj()[..., None, :]).sum(axis=-3)
 
 

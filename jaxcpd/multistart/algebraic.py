@@ -1,6 +1,7 @@
 """A start built from the data: one data set is decomposed, and hands its factors on."""
 
 import functools
+import itertools
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from jaxcpd.multistart.uncoupled import (
 )
 from jaxcpd.objective.mode import Mode
 from jaxcpd.objective.objective import Models, Objective
+from jaxcpd.objective.slice_signs import agreeing, turned
 from jaxcpd.objective.term import Term
 
 
@@ -52,9 +54,10 @@ class AlgebraicStarts:
     def needed(self) -> bool:
         """Whether Gaussian starts are hopeless, as they are unless each coupling is simple.
 
-        Nor can they serve beside outliers, one of which may be large enough to earn a component.
+        Nor can they serve beside outliers, one of which may be large enough to earn a component,
+        or in an evolving mode, where they leave each slice with signs of its own.
         """
-        if any(term.form.resistant for term in self.objective.terms):
+        if any(term.form.resistant or term.form.evolving for term in self.objective.terms):
             return True
         shared = [mode for mode in self.objective.modes if len(mode.layout.members) > 1]
         bases = {mode.coupling.basis(mode.layout) for mode in shared}
@@ -72,7 +75,7 @@ class AlgebraicStarts:
         while turn is not None:
             term = waiting.pop(turn)
             own = (
-                self._place(term, placed, rng, attempt < leaders, cleaned)
+                self._place(term, placed, rng, attempt // leaders, cleaned)
                 if self.executor.holds(term.name)
                 else None
             )
@@ -110,25 +113,30 @@ class AlgebraicStarts:
         return self._approximations[key]
 
     def _place(
-        self, term: Term, placed: Models, rng: np.random.Generator, first: bool, cleaned: bool
+        self, term: Term, placed: Models, rng: np.random.Generator, attempt: int, cleaned: bool
     ) -> CP:
+        rank, several = self.objective.rank(term), len(self.objective.terms) > 1
+        polished = several or any(self.objective.mode(mode).constraints for mode in term.modes)
+        if (axes := term.form.evolving) and (
+            own := term.form.start(rank, fit_alone, rng, attempt, polished)
+        ):
+            scores = self.objective.mode(term.modes[axes[0]])
+            others = (
+                n for n in scores.layout.names if n != term.name and scores.coupling.shares_rows
+            )
+            for name in itertools.islice(others, 1):
+                own = turned(own, axes, agreeing(own[axes[0]], self._span_of(name, scores)))
+            return self._in_places(term, own, placed, rng, attempt)
         tensor, entry_weights, bases = approximation = self._approximation(term, cleaned)
         form = as_form(approximation)
-        rank, guesses = self.objective.rank(term), self._guesses(term, placed)
+        guesses = self._guesses(term, placed)
         held = {axis: ~np.isnan(guess[0]) for axis, guess in guesses.items()}
         complete = [axis for axis in held if held[axis].all()]
         if not complete and not (held and self._fitness(term)[0]):
             if id(tensor) not in self._gevds:
                 self._gevds[id(tensor)] = Gevd(tensor, rank)
-            factors = rough_fit(
-                form, self._gevds[id(tensor)], rng, first, polished=len(self.objective.terms) > 1
-            )
-            factors = [lift(basis, factor) for basis, factor in zip(bases, factors)]
-            costs = self._disagreement(term, factors, placed) + self._absence(term, factors, placed)
-            # Later attempts settle close calls in other ways.
-            costs *= 1 if first else rng.lognormal(size=costs.shape)
-            order = assign(costs)[1] if costs.any() else np.arange(rank)
-            return CP(np.ones(rank), [factor[:, order] for factor in factors])
+            factors = rough_fit(form, self._gevds[id(tensor)], rng, not attempt, polished=several)
+            return self._in_places(term, list(map(lift, bases, factors)), placed, rng, attempt)
         factors = random_factors(tensor, rank, rng)
         given = {axis: lower(bases[axis], np.nan_to_num(guess)) for axis, guess in guesses.items()}
         if tall := [k for k in complete if tensor.shape[k] >= rank and entry_weights is None]:
@@ -147,6 +155,21 @@ class AlgebraicStarts:
         for axis in held:
             factors[axis] = np.where(held[axis], guesses[axis], factors[axis])
         return CP(weights, factors)
+
+    def _in_places(
+        self,
+        term: Term,
+        factors: list[np.ndarray],
+        placed: Models,
+        rng: np.random.Generator,
+        attempt: int,
+    ) -> CP:
+        """A model of one data set alone, in the order that best agrees with the others."""
+        costs = self._disagreement(term, factors, placed) + self._absence(term, factors, placed)
+        # Later attempts settle close calls in other ways.
+        costs *= rng.lognormal(size=costs.shape) if attempt else 1
+        order = assign(costs)[1] if costs.any() else np.arange(len(costs))
+        return CP(np.ones(len(costs)), [factor[:, order] for factor in factors])
 
     def _told(self, term: Term, own: CP | None, placed: Models) -> CP:
         """A model as every executor has it. Its holder tells only shared columns that are new."""
@@ -208,15 +231,20 @@ class AlgebraicStarts:
         seen = mode.coupling.carry(factor, term.name, name, True)
         if seen is None:
             return None
+        return squared(outside(self._span_of(name, mode), unit(seen))).sum(axis=0)
+
+    def _span_of(self, name: str, mode: Mode) -> np.ndarray:
         if (name, mode.name) not in self._spans:
             self._spans[name, mode.name] = self._span(self.objective.term(name), mode)
-        return squared(outside(self._spans[name, mode.name], unit(seen))).sum(axis=0)
+        return self._spans[name, mode.name]
 
     def _span(self, term: Term, mode: Mode) -> np.ndarray:
         axis, rank = term.axes(mode.name)[0], self.objective.rank(term)
         shape = term.form.shape[axis], min(rank, term.form.stored_shape[axis])
         if not self.executor.holds(term.name):
             return self._among(mode).total(np.zeros(shape, self.dtype))
+        if term.form.evolving:
+            return leading([term.form.unfolding(axis, rank, fit_alone)], rank)[0]
         tensor, _, bases = self._approximation(term)
         span = lift(bases[axis], leading([unfold(tensor, axis)], rank)[0])
         return self._among(mode).total(span)

@@ -52,7 +52,7 @@ def run_starts(
     """
     room, shortest, longest = _sizes(objective, solver, placement)
     offset, chunk, converged = float(objective.offset), shortest, list[tuple[float, int]]()
-    under_way, numbers, made, best = list[State](), np.arange(0), 0, np.inf
+    under_way, numbers, made, best_ended = list[State](), np.arange(0), 0, np.inf
     check, trails = defaults.HOPELESS_STEPS, collections.defaultdict[int, list[np.ndarray]](list)
     while made < len(points) or len(numbers):
         vacant = (max(room, placement.width) - len(numbers)) // placement.width * placement.width
@@ -72,7 +72,7 @@ def run_starts(
         losses = np.where(codes == Code.NON_FINITE, np.inf, errors) + offset
         with np.errstate(invalid="ignore"):
             paces = np.where(before.steps > 0, before.iterate.error - errors, np.inf) / chunk
-        best = min(best, losses.min())
+        best = min(best_ended, losses.min())
         converged += zip(errors[codes == Code.CONVERGED], steps[codes == Code.CONVERGED])
         last = horizon and min(horizon, _time_allowed(converged, best - offset, len(points)))
         for k in np.flatnonzero((codes == Code.RUNNING) & (paces > 0) & (paces < np.inf)):
@@ -91,6 +91,7 @@ def run_starts(
                 codes[codes == Code.RUNNING] = Code.DEGENERATE
         running, ended = codes == Code.RUNNING, {}
         if not running.all():
+            best_ended = min(best_ended, losses[~running].min())
             ends = each_row(placement.params(rows_of(states, ~running)))
             for k, params in zip(np.flatnonzero(~running), ends):
                 history = ((solver.describe(), np.concatenate(trails.pop(int(numbers[k])))),)
@@ -141,7 +142,8 @@ def _made(
     free = [
         (mode.name, key)
         for mode in objective.modes
-        if mode.coupling.rowwise and not mode.constraints
+        if mode.coupling.rowwise
+        and not (mode.constraints or mode.name in objective.evolving.values())
         for key, factor in params["modes"][mode.name].items()
         if np.ndim(factor) == 3 and factor.shape[1] >= factor.shape[2] > 1
     ]

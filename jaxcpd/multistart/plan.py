@@ -19,6 +19,7 @@ from jaxcpd.solvers.base import Solver
 from jaxcpd.solvers.driver import Code
 from jaxcpd.solvers.gauss_newton import GaussNewton
 from jaxcpd.solvers.lbfgs import LBFGS
+from jaxcpd.solvers.splitting import Splitting, split_modes
 
 
 class Plan(NamedTuple):
@@ -110,14 +111,18 @@ def choose(objective: Objective, solver: Any) -> tuple[Solver, ...]:
     """The solvers to try in turn: the user's, or else the fastest that can handle the objective.
 
     Accelerated ALS finishes most problems. Gauss-Newton takes over where it crawls, for fewer steps
-    if they are dear. Under priors it is slower than ALS.
+    if they are dear. Under priors, and beside an evolving mode, it is slower than ALS.
     """
+    if split := split_modes(objective):
+        return (Splitting.in_place_of(solver, next(iter(split))),)
     if solver is None:
         steps = int(np.clip(defaults.NEWTON_WORK // objective.work, *defaults.NEWTON_STEPS))
         both: tuple[Solver, Solver]
         both = ALS(max_steps=defaults.ALS_STEPS), GaussNewton(max_steps=steps)
         if objective.shrunk:
             both = both[0], ALS(tol=defaults.SHRUNK_TOL)
+        if objective.evolving:
+            both = both[0], ALS(tol=defaults.SLICE_TOL, max_steps=defaults.SLICE_STEPS)
         plans = [both, (ALS(),), (LBFGS(),), (BlockDescent(),)]
         return next(p for p in plans if not any(s.objection(objective) for s in p))
     if not isinstance(solver, Solver):

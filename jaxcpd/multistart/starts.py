@@ -100,7 +100,8 @@ def random_models(objective: Objective, normal: Callable[[tuple[int, int]], Arra
         columns, terms = mode.columns(), [objective.term(name) for name in mode.layout.names]
         rows = {(t.name, k): t.form.shape[k] for t in terms for k in t.axes(mode.name)}
         draw = normal((max(rows.values()), count(columns)))
-        if any(p.constraint.signed for p in mode.constraints.placed):
+        signed = any(p.constraint.signed for p in mode.constraints.placed)
+        if signed or mode.name in objective.evolving.values():
             draw = abs(draw)
         factors |= {
             slot: unit(draw[..., :n, np.array(columns[slot[0]])]) for slot, n in rows.items()

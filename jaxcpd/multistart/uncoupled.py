@@ -11,9 +11,11 @@ from jaxcpd import defaults
 from jaxcpd.constraints.base import Constraint
 from jaxcpd.constraints.nonnegative import NonNegative
 from jaxcpd.constraints.placed import Constraints, Placed
+from jaxcpd.couplings.cross_product import CrossProduct
 from jaxcpd.couplings.exact import Exact
 from jaxcpd.couplings.layout import Layout, Member
 from jaxcpd.forms.base import Form
+from jaxcpd.forms.slices import Slices
 from jaxcpd.linalg.arrays import Array, Tree, unit
 from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.gevd import Gevd
@@ -169,8 +171,17 @@ def _alone(
         )
         for axis in sorted(range(len(factors)), key=lambda axis: axis in held)
     )
-    term = Term("", tuple(map(str, range(len(factors)))), form, form.noise_level, 1.0)
     own = {str(k): {"latent": np.asarray(f, dtype)} for k, f in enumerate(factors)}
+    if isinstance(form, Slices):
+        key, coupling = str(form.axes[1]), CrossProduct(form.present, form.count)
+        first = next(
+            changed(mode, coupling=coupling, constraints=Constraints())
+            for mode in modes
+            if mode.name == key
+        )
+        modes = first, *(mode for mode in modes if mode.name != key)
+        own[key] = coupling.params(first.layout, {"": own[key]["latent"]})
+    term = Term("", tuple(map(str, range(len(factors)))), form, form.noise_level, 1.0)
     params = {"weights": {"": np.ones((*batch, rank), dtype)}, "modes": own, "learned": {}}
     return Objective((term,), modes, {}, False), params
 

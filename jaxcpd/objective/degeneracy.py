@@ -24,7 +24,7 @@ def excess(objective: Objective, params: Tree) -> dict[str, float]:
         held = any(c.signed for own in constraints for c in own)
         unique = held or sum(len(factor) > 1 for factor in model.factors) > 2
         size = np.trace(overlaps) if unique else overlaps.sum()
-        share = form.entries / math.prod(form.shape)
+        share = form.entries / math.prod(form.extent)
         # Under another loss the model need not be in the data's units, so it is its own yardstick.
         found[name] = float(
             size * share if form.is_quadratic else size / max(overlaps.sum(), 1e-300)

@@ -10,6 +10,7 @@ from jaxcpd.linalg.arrays import Array, Tree, column_norms, on_host, phase, squa
 from jaxcpd.linalg.cp import CP, normalise
 from jaxcpd.objective.mode import Mode
 from jaxcpd.objective.objective import Models, Objective
+from jaxcpd.objective.slice_signs import upright_slices, with_free_signs
 
 Link: TypeAlias = dict[str, int]
 """One component: its column in each data set that sees it."""
@@ -128,7 +129,7 @@ def _rescaled(objective: Objective, params: Tree) -> Tree:
 
 def _solution(objective: Objective, params: Tree) -> Solution:
     latents, norms = {}, 1.0
-    for mode in objective.modes:
+    for mode in (mode for mode in objective.modes if mode.name not in objective.evolving):
         if (latent := mode.latent(params["modes"][mode.name])) is not None:
             kept = any(
                 p.key == "latent" and p.constraint.scale == "own" for p in mode.constraints.placed
@@ -140,7 +141,11 @@ def _solution(objective: Objective, params: Tree) -> Solution:
                 norms *= built ** len(objective.terms[0].axes(mode.name))
     first = objective.terms[0]
     tied = params["weights"][first.name] * first.form.scale * norms if objective.tied else None
-    return Solution(on_host(objective.models(params)), latents, tied)
+    models = on_host(objective.models(params))
+    for term, axes in with_free_signs(objective):
+        models[term.name] = upright_slices(models[term.name], axes)
+        latents[term.modes[axes[0]]] = models[term.name].factors[axes[0]]
+    return Solution(models, latents, tied)
 
 
 def _sorted(objective: Objective, solution: Solution, total: Total = np.asarray) -> Solution:

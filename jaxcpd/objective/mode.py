@@ -80,6 +80,11 @@ class Mode(Node):
         """Whether its latent factor is compressed in a basis that is not that of the data sets."""
         return not self.full and self.coupling.basis(self.layout) == "latent"
 
+    @property
+    def is_restricted(self) -> bool:
+        """Whether compression gives it another coupling, whose parameters are in coordinates."""
+        return not self.full and self.coupling.basis(self.layout) in ("latent", "slices")
+
     def uncompressed(self) -> "Mode":
         coupling = self.coupling if self.original is None else self.original
         return changed(self, coupling=coupling, original=None, bases={}, latent_basis=None)
@@ -96,7 +101,7 @@ class Mode(Node):
         return self.uncompressed().coupling.shortest(self.layout, latent)
 
     def lifted(self, params: Params) -> Params:
-        """At full size. The mode must be `full` or mapped."""
+        """At full size. The mode must be `full` or restricted."""
         return {key: lift(self._bases_by_key.get(key), value) for key, value in params.items()}
 
     def lowered(self, params: Params) -> Params:

@@ -58,6 +58,11 @@ class Objective(Node):
         parts: list[Term | Mode] = [*self.terms, *self.modes]
         return not self.penalties and all(part.closed_form for part in parts)
 
+    @functools.cached_property
+    def evolving(self) -> dict[str, str]:
+        """As in `Data`: for each mode that evolves, that of its slices."""
+        return {term.evolving[1]: term.evolving[0] for term in self.terms if term.evolving}
+
     @property
     def shrunk(self) -> bool:
         """Whether its terms have priors. Either all do, or none."""

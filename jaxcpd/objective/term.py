@@ -59,6 +59,12 @@ class Term(Node):
     def _axes(self) -> dict[str, list[int]]:
         return {mode: [k for k, m in enumerate(self.modes) if m == mode] for mode in self.modes}
 
+    @property
+    def evolving(self) -> tuple[str, str] | None:
+        """If a mode evolves: that of the slices, and itself."""
+        axes = self.form.evolving
+        return axes and (self.modes[axes[0]], self.modes[axes[1]])
+
     def is_quadratic_in(self, mode: str) -> bool:
         return self.form.is_quadratic and len(self.axes(mode)) == 1
 

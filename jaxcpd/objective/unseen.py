@@ -77,10 +77,14 @@ def _free(mode: Mode, name: str) -> np.ndarray | bool:
 
 
 def _counts(objective: Objective, mode: Mode) -> dict[str, np.ndarray]:
-    """The observations at each index, by data set; infinite where nothing is missing."""
+    """The observations at each index, by data set; infinite where nothing is missing.
+
+    In an evolving mode, a row without any is no part of its slice.
+    """
     counts = {}
     for name, length, _ in mode.layout.members:
         term = objective.term(name)
-        axes = [term.form.observed(axis) for axis in term.axes(mode.name)]
+        evolves = mode.name in objective.evolving
+        axes = [None if evolves else term.form.observed(axis) for axis in term.axes(mode.name)]
         counts[name] = np.sum([np.full(length, np.inf) if n is None else n for n in axes], axis=0)
     return counts

@@ -19,7 +19,10 @@ _COLOURS = 10
 
 
 class Panel(NamedTuple):
-    """One factor with the label of each row, any lower and upper `bounds`, and `others` like it."""
+    """One factor with the label of each row, any lower and upper `bounds`, and `others` like it.
+
+    An evolving mode also has the labels and factor of each of its `slices`.
+    """
 
     title: str
     labels: np.ndarray
@@ -27,6 +30,7 @@ class Panel(NamedTuple):
     components: Sequence[int]
     bounds: Sequence[np.ndarray] = ()
     others: Sequence[np.ndarray] = ()
+    slices: Sequence[tuple[np.ndarray, np.ndarray]] = ()
 
 
 def text(label: Any, width: int = 40) -> str:
@@ -47,7 +51,8 @@ def factor_figure(panels: Sequence[Panel]) -> Any:
     tall = rank > _OVERLAID or any(crowded)
     figure, axes = grid(len(panels), max(3.4, 1.6 + 0.27 * rank * tall))
     for axis, panel, own in zip(axes, panels, crowded):
-        _draw_factor(axis, panel, len(panel.components) > 1 and (own or rank > _OVERLAID))
+        draw = _draw_slices if panel.slices else _draw_factor
+        draw(axis, panel, len(panel.components) > 1 and (own or rank > _OVERLAID))
     if rank <= _OVERLAID:
         numbers = sorted({k for panel in panels for k in panel.components})
         keys = [Patch(color=f"C{k % 10}", label=f"component {k}") for k in numbers]
@@ -57,7 +62,7 @@ def factor_figure(panels: Sequence[Panel]) -> Any:
 
 def _draw_factor(axis: Any, panel: Panel, stacked: bool) -> None:
     """`stacked` components have a baseline each."""
-    title, labels, factor, components, bounds, others = panel
+    _, labels, factor, components, bounds, others, _ = panel
     places, named, count = _axis(axis, labels), _are_names(labels), len(components)
     for column, component in enumerate(components):
         colour, base = f"C{component % 10}", -column * stacked
@@ -79,10 +84,31 @@ def _draw_factor(axis: Any, panel: Panel, stacked: bool) -> None:
         for other in (base + gain * own[:, column].real for own in others):
             style = {"color": "0.15", "markersize": 1.5} if named else {"color": colour}
             axis.plot(at, other, "." if named else "-", alpha=0.45, linewidth=0.6, **style)
+    _finish(axis, panel, stacked)
+
+
+def _draw_slices(axis: Any, panel: Panel, stacked: bool) -> None:
+    """A faint line for each slice. Rows whose labels are names go by position."""
+    named = any(_are_names(labels) for labels, _ in panel.slices)
+    _axis(axis, np.arange(2) if named else panel.labels)
+    alpha = np.clip(3 * len(panel.slices) ** -0.5, 0.15, 0.9)
+    for column, component in enumerate(panel.components):
+        peak = max(abs(np.nan_to_num(factor[:, column])).max() for _, factor in panel.slices)
+        gain, base = (0.45 / (peak or 1), -column) if stacked else (1, 0)
+        for labels, factor in panel.slices:
+            at, values = (
+                np.arange(len(labels)) if named else labels,
+                base + gain * factor[:, column],
+            )
+            axis.plot(at, values, color=f"C{component % 10}", linewidth=0.7, alpha=alpha)
+    _finish(axis, panel, stacked)
+
+
+def _finish(axis: Any, panel: Panel, stacked: bool) -> None:
     if stacked:
-        axis.set_yticks(-np.arange(count), list(map(str, components)))
-        axis.set(ylabel="component", ylim=(0.2 - count, 0.8))
-    axis.set_title(title + " (real part)" * np.iscomplexobj(factor), fontsize=10)
+        axis.set_yticks(-np.arange(len(panel.components)), list(map(str, panel.components)))
+        axis.set(ylabel="component", ylim=(0.2 - len(panel.components), 0.8))
+    axis.set_title(panel.title + " (real part)" * np.iscomplexobj(panel.factor), fontsize=10)
 
 
 def score_figure(panel: Panel, classes: np.ndarray | None) -> Any:

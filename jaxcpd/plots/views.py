@@ -84,7 +84,9 @@ def factors(
                 [own[name].factors[axis] for own in each] for each in (bounds or (), others)
             )
             panel = _panel(result, name, mode, None)
-            panels.append(panel._replace(title=title, bounds=ends, others=more))
+            panels.append(
+                panel._replace(title=title, bounds=ends, others=[] if panel.slices else more)
+            )
     return figures.factor_figure(panels)
 
 
@@ -228,8 +230,19 @@ def _panel(result: Record, name: str, mode: str, components: Sequence[int] | Non
     chosen = own if components is None else list(components)
     known(chosen, own, "plot", f"component of {name!r}")
     columns = [own.index(k) for k in chosen]
+    if not isinstance(factor, list):
+        return figures.Panel(
+            figures.text(mode), labels_of(result, name, mode), factor[:, columns], chosen
+        )
+    # Where only one slice can be shown, it is that whose weakest component is clearest.
+    evolving = result.evolving[name]
+    slices = [(labels, own[:, columns]) for labels, own in zip(evolving.each_labels, factor)]
+    clearest = (
+        np.nan_to_num(abs(result.factor(name, evolving.by)).min(axis=1)) * (evolving.lengths > 0)
+    ).argmax()
+    title = f"{figures.text(mode)} in {figures.text(labels_of(result, name, evolving.by)[clearest], 20)}"
     return figures.Panel(
-        figures.text(mode), labels_of(result, name, mode), factor[:, columns], chosen
+        title, *slices[clearest], chosen, slices=[own for own in slices if len(own[0])]
     )
 
 

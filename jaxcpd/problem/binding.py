@@ -1,7 +1,7 @@
 """Check the user's description of a model, and bind its parts to the data sets."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -14,10 +14,12 @@ from jaxcpd.couplings.penalty import Penalty
 from jaxcpd.data.checks import fits_in_memory, known, listed, whole
 from jaxcpd.data.dataset import all_modes
 from jaxcpd.forms.base import Form
+from jaxcpd.forms.slices import Slices
 from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.node import changed
 from jaxcpd.objective.mode import Mode
 from jaxcpd.objective.term import Term
+from jaxcpd.problem.evolving import bind_evolving
 
 
 def named(given: Any, kind: type, argument: str, example: str) -> dict[str, Any]:
@@ -53,6 +55,10 @@ class Binder(NamedTuple):
     requests: Sequence[Request]
 
     def bind(self, layout: Layout, coupling: Coupling) -> Mode:
+        term = self.terms[layout.names[0]]
+        if term.evolving and term.evolving[1] == layout.mode:
+            form = cast(Slices, (self.forms or {}).get(term.name, term.form))
+            return bind_evolving(layout, form, self.requests, self.penalised, self.dtype)
         given = [request.constraint for request in placed_requests(self.requests, layout.mode)]
         constrained = bool(given) and all(c.smooth or c.granularity == "entry" for c in given)
         rough = tuple(type(c).__name__ for c in given if not c.smooth)

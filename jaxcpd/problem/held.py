@@ -1,20 +1,22 @@
 """What a problem takes from an earlier result: its priors, held fixed, and its models."""
 
+import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcpd.data.align import Labels, positions
+from jaxcpd.data.align import Labels
 from jaxcpd.data.checks import listed
 from jaxcpd.data.dataset import Steps
+from jaxcpd.data.labels import positions
 from jaxcpd.linalg.arrays import is_traced
 from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.node import changed
 from jaxcpd.multistart.executor import Executor
 from jaxcpd.objective.objective import Models, Objective
-from jaxcpd.results.record import Record
+from jaxcpd.results.record import Record, of_rows
 from jaxcpd.shrinkage.kept import with_kept
 
 
@@ -62,14 +64,13 @@ def with_earlier(whole: Objective, earlier: Record, estimated: Collection[str]) 
 
 def relabelled(labels: Labels, result: Record, name: str) -> CP:
     """A result's model with its rows in the order of other labels; new ones are zero."""
-    weights, factors = result[name].weights, list(result[name].factors)
-    for axis, mode in enumerate(result.modes[name]):
+    for mode in dict.fromkeys(result.modes[name]):
         old, new = (own.get((name, mode)) for own in (result.labels, labels))
         if old is None or new is None or np.array_equal(old, new):
             continue
         if ((rows := positions(new, old)) >= 0).any():
-            factors[axis] = np.pad(factors[axis], ((0, 1), (0, 0)))[rows]
-    return CP(weights, factors)
+            result = dataclasses.replace(result, models={name: of_rows(result, name, mode, rows)})
+    return result[name]
 
 
 def local_models(objective: Objective, labels: Labels, models: Any, dtype: np.dtype) -> Models:

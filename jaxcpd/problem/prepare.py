@@ -21,6 +21,11 @@ def prepare(data: Any, rank: Any, model: Model, executor: Executor) -> Problem:
         raise ValueError("A fit across processes takes each one's data sets, not a Problem.")
     for term in data.objective.terms:
         check_whole(term.form, "It serves loss, als_step and solve; fit takes the whole problem.")
+    if data.objective.evolving and data.forms is None:
+        raise ValueError(
+            "This problem has passed through a JAX transformation, which drops the lengths and "
+            "labels of its slices. Fit the original, or use solve."
+        )
     given = {"rank": rank} | model._replace(shrink=None)._asdict()
     if extra := [key for key, value in given.items() if value is not None and value is not False]:
         raise ValueError(f"A Problem brings its own model; give {listed(extra)} to Problem(...).")

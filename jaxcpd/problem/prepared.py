@@ -35,6 +35,7 @@ from jaxcpd.problem.binding import (
     parse_couplings,
     parse_rank,
 )
+from jaxcpd.problem.evolving import check_uncoupled
 from jaxcpd.problem.held import check_earlier, with_earlier
 from jaxcpd.results.record import Record
 from jaxcpd.weighting.sigmas import sigmas
@@ -76,6 +77,7 @@ class Prepared:
         modes = {name: own.modes for name, own in sets.items()}
         components, self.listed = parse_rank(rank, {n: d.values.shape for n, d in sets.items()})
         given = parse_couplings(model.couplings, modes)
+        check_uncoupled({n: d.slices.mode for n, d in sets.items() if d.slices}, modes, given)
         penalties = named(model.penalties, Penalty, "penalties", "{'label': Penalty(function)}")
         requests = parse_constraints(model.constraints, modes) + _implied_constraints(sets)
         dtypes = [np.dtype(data.values.dtype) for data in sets.values()]
@@ -86,7 +88,7 @@ class Prepared:
 
         levels = {name: Levels.of(name, d.values, d.sigma) for name, d in sets.items()}
         held = {
-            n: form_of(Source(n, d.values, ranks[n], fit_alone, d.loss, levels[n]))
+            n: form_of(Source(n, d.values, ranks[n], fit_alone, d.loss, levels[n], d.where))
             for n, d in sets.items()
             if executor.holds(n)
         }
@@ -120,6 +122,9 @@ class Prepared:
         )
         axes = {name: zip(term.modes, term.form.shape) for name, term in terms.items()}
         bound = tuple(binder.bind(m, given.get(m.mode, Exact())) for m in layouts(axes, components))
+        # Any other update would begin from profiles that do not yet match their slices.
+        evolving = [own.slices.mode for own in sets.values() if own.slices]
+        bound = tuple(sorted(bound, key=lambda mode: mode.name not in evolving))
         if model.tie_weights:
             check_tied(bound, terms)
         penalties = bind_penalties(penalties, terms, ranks, wide)

@@ -19,6 +19,7 @@ from jaxcpd.couplings.penalty import Penalty
 from jaxcpd.data.checks import known, positive
 from jaxcpd.data.checks import whole as whole_number
 from jaxcpd.data.dataset import as_array
+from jaxcpd.data.evolving import Ragged
 from jaxcpd.data.stored import Values
 from jaxcpd.forms.base import Form, Source
 from jaxcpd.forms.choice import with_values
@@ -40,6 +41,7 @@ from jaxcpd.problem.binding import (
     parse_couplings,
     parse_rank,
 )
+from jaxcpd.problem.evolving import check_uncoupled
 from jaxcpd.problem.held import local_models
 from jaxcpd.problem.prepared import Model, Prepared
 from jaxcpd.results.record import Record
@@ -76,7 +78,10 @@ class Problem(Prepared):
             self._prepare(data, rank, model, LOCAL)
 
     def tree_flatten(self) -> tuple[tuple, tuple]:
-        return (in_memory(self.objective), self.requests), (
+        terms = (
+            changed(t, form=t.form.loaded()) if t.evolving else t for t in self.objective.terms
+        )
+        return (in_memory(changed(self.objective, terms=tuple(terms))), self.requests), (
             self.dtype,
             self.listed,
             self.compressed,
@@ -190,6 +195,9 @@ class Problem(Prepared):
         values = named(values, object, "values", "{'name': array}")
         sigma = named(sigma, object, "sigma", "{'name': 0.1}")
         given = parse_couplings(couplings, {t.name: t.modes for t in self.objective.terms})
+        terms = self.objective.terms
+        evolving = {term.name: term.evolving[1] for term in terms if term.evolving}
+        check_uncoupled(evolving, {t.name: t.modes for t in terms}, given)
         known(values, names, "values", "data set")
         known(sigma, names, "sigma", "data set")
         problem = self._with_values(values) if values else self
@@ -253,6 +261,8 @@ class Problem(Prepared):
         whole, forms = self.whole(), dict(self._forms())
         for name, new in values.items():
             missing = name in self.absent or getattr(forms[name], "missing", False)
+            if (axes := forms[name].evolving) and isinstance(new, list | tuple):
+                new = Ragged(list(map(as_array, new)), axes[0])
             source = Source(name, as_array(new, missing), whole.rank(whole.term(name)), fit_alone)
             forms[name] = with_values(forms[name], source, self.dtype)
         return changed(
@@ -320,7 +330,7 @@ class Problem(Prepared):
         problem = changed(problem, objective=changed(objective, modes=modes))
         if touched and problem.forms and not is_traced(list(problem.forms.values())):
             check_unseen(problem.whole(), self.labels)
-        mapped = [mode.name for mode in (*modes, *old.modes) if mode.is_mapped]
+        mapped = [mode.name for mode in (*modes, *old.modes) if mode.is_restricted]
         alike = (
             rank is None
             and {*given, *touched}.isdisjoint(mapped)

@@ -186,6 +186,7 @@ def obstacle(
 ) -> str | None:
     """Why the Fisher information would give misleading standard errors, if it would."""
     reasons = {
+        "they do not allow for an evolving mode": objective.evolving,
         "the fit is degenerate": degenerate,
         "the fit has not converged": not converged,
         "the model is not unique": not unique,

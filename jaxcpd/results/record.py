@@ -8,7 +8,9 @@ import numpy as np
 
 from jaxcpd.data.checks import fits_in_memory, known
 from jaxcpd.data.dataset import Steps, all_modes
+from jaxcpd.data.evolving import Evolving, profiles
 from jaxcpd.linalg.cp import CP, absorb, expand
+from jaxcpd.linalg.products import as_slices, as_stack
 from jaxcpd.results.history import History
 from jaxcpd.results.slopes import Slopes
 from jaxcpd.results.start_table import StartTable
@@ -38,6 +40,7 @@ class Record:
     parameters: dict[str, Any]
     components: dict[str, list[int]]
     modes: dict[str, tuple[str, ...]]
+    evolving: dict[str, Evolving]
     labels: dict[tuple[str, str], np.ndarray]
     couplings: dict[str, str]
     scored: tuple[str, ...]
@@ -65,11 +68,20 @@ class Record:
         """The names of the data sets."""
         return list(self.models)
 
-    def factor(self, name: str, mode: str) -> np.ndarray:
-        """One data set's factor: a row for each index of the mode, a column for each component."""
+    def factor(self, name: str, mode: str) -> Any:
+        """One data set's factor: a row for each index of the mode, a column for each component.
+
+        For an evolving mode it is a list with one for each slice.
+        """
         known([name], self.models, "factor", "data set")
         known([mode], self.modes[name], "factor", f"mode of {name!r}")
-        return self.models[name].factors[self.modes[name].index(mode)]
+        factor, slices = (
+            self.models[name].factors[self.modes[name].index(mode)],
+            self.evolving.get(name),
+        )
+        if slices is None or mode != slices.mode:
+            return factor
+        return slices.split(profiles(factor, len(slices.lengths)))
 
     def latent(self, mode: str) -> np.ndarray:
         """The common factor behind a coupled mode, with unit-norm columns."""
@@ -106,6 +118,8 @@ class Record:
                 "This result was saved without what fuse needs. Fit again with init=it."
             )
         name = next((name for name in names if name in (self.fused or ())), names[0])
+        if name in self.evolving:
+            raise ValueError(f"The slices of {name!r} make no single tensor. Use reconstruct.")
         if self.fused and name in self.fused:
             weights, factors = self.fused[name]
         elif tied is not None:
@@ -124,6 +138,18 @@ def dense(model: CP) -> np.ndarray:
     return expand(absorb(model))
 
 
+def of_rows(record: Record, name: str, mode: str, rows: np.ndarray) -> CP:
+    """A model for some indices of a mode, with their slices if it has any. At -1 it is zero."""
+    (weights, factors), slices = record[name], record.evolving.get(name)
+    moved = [mode, *([slices.mode] if slices and mode == slices.by else [])]
+
+    def taken(factor: np.ndarray) -> np.ndarray:
+        each = as_slices(factor, len(record.factor(name, mode)))
+        return as_stack(np.pad(each, ((0, 1), (0, 0), (0, 0)))[rows])
+
+    return CP(weights, [taken(f) if m in moved else f for m, f in zip(record.modes[name], factors)])
+
+
 def restricted(record: R, names: Collection[str]) -> R:
     """Without the data sets that are not named, and the modes that only those have."""
 
@@ -136,6 +162,7 @@ def restricted(record: R, names: Collection[str]) -> R:
         "sigma",
         "components",
         "modes",
+        "evolving",
         "weight",
         "preprocessing",
         "noise",

@@ -13,9 +13,10 @@ from jaxcpd.linalg.arrays import on_host
 from jaxcpd.linalg.cp import CP, normalise
 from jaxcpd.linalg.matching import match_scores
 from jaxcpd.linalg.subspaces import lift
-from jaxcpd.linalg.trees import stacked
+from jaxcpd.linalg.trees import each_row, stacked
 from jaxcpd.multistart.batches import Start
 from jaxcpd.objective.objective import Objective
+from jaxcpd.objective.slice_signs import upright_slices, with_free_signs
 from jaxcpd.objective.unseen import find_unseen
 
 
@@ -48,6 +49,16 @@ class StartTable:
         else:
             cores = stacked(list(map(objective.local, params)))
         cores = {term.name: on_host(cores[term.name]) for term in objective.terms}
+        bases = {term.name: on_host(objective.bases(term)) for term in objective.terms}
+        for name, (_, axis) in (
+            (t.name, t.form.evolving) for t in objective.terms if t.form.evolving
+        ):
+            cores[name].factors[axis] = lift(bases[name][axis], cores[name].factors[axis])
+            bases[name][axis] = None
+        for term, axes in with_free_signs(objective):
+            cores[term.name] = stacked(
+                [upright_slices(own, axes) for own in each_row(cores[term.name])]
+            )
         for (name, mode), entries in find_unseen(objective).items():
             for axis in objective.term(name).axes(mode):
                 cores[name].factors[axis] = np.where(entries, 0, cores[name].factors[axis])
@@ -59,7 +70,7 @@ class StartTable:
             np.array([start.steps for start in starts]),
             np.array([start.code.name.lower() for start in starts]),
             cores,
-            {term.name: on_host(objective.bases(term)) for term in objective.terms},
+            bases,
         )
 
     def __len__(self) -> int:

@@ -24,6 +24,10 @@ def details(result: Record) -> list[str]:
         f"Mode {mode}: {coupling} across {', '.join(result.columns[mode])}"
         for mode, coupling in result.couplings.items()
     ]
+    lines += [
+        f"Mode {own.mode} of {name} evolves by {own.by} (PARAFAC2)."
+        for name, own in result.evolving.items()
+    ]
     lines += ["Weights are tied."] * (result.tied_weights is not None)
     settings = result.settings
     if "prepared" in settings:
@@ -40,7 +44,10 @@ def details(result: Record) -> list[str]:
 def data_set_rows(result: Record) -> list[list[str]]:
     rows = [["data set", "modes", "rank", "sigma", "explained"]]
     for name, (weights, factors) in result.models.items():
-        modes = " x ".join(f"{mode} {len(f)}" for mode, f in zip(result.modes[name], factors))
+        lengths = {mode: str(len(f)) for mode, f in zip(result.modes[name], factors)}
+        if slices := result.evolving.get(name):
+            lengths[slices.mode] = slices.describe()
+        modes = " x ".join(f"{mode} {lengths[mode]}" for mode in result.modes[name])
         sigma, explained = result.sigma[name], result.explained[name]
         rows.append([name, modes, str(len(weights)), f"{sigma:.4g}", f"{explained:.4%}"])
     columns = {

@@ -167,6 +167,11 @@ def bootstrap(
         mode, groups, strata: As in `split_half`. A group is drawn whole, and within its stratum.
     """
     setting, draws = Setting.of("bootstrap", data, options), whole(draws, "draws", least=2)
+    if evolving := [name for name, own in setting.sets.items() if own.slices]:
+        raise ValueError(
+            f"bootstrap cannot draw the slices of {evolving[0]!r}, since each has profiles that no "
+            "other draw shares. Use split_half."
+        )
     samples = Samples.of(setting.sets, mode, groups, strata)
     samples.require(samples.strata.max() + defaults.FEWEST_TO_DRAW, "bootstrap")
     with setting.running():

@@ -48,7 +48,8 @@ class Components(NamedTuple):
             # A data set without the samples is the same in every refit, and so proves nothing.
             counts = 1 if mode in term.modes else np.finfo(float).eps
             shares[term.name] = counts * (squared(sizes / term.form.scale) + np.finfo(float).eps)
-            axes[term.name] = [k for k, own in enumerate(term.modes) if compared or own != mode]
+            common = (k for k, own in enumerate(term.modes) if own not in objective.evolving)
+            axes[term.name] = [k for k in common if compared or term.modes[k] != mode]
         return cls(links, labels, [list(map(links.index, own)) for own in classes], shares, axes)
 
     def by_column(self, array: np.ndarray) -> dict[str, np.ndarray]:

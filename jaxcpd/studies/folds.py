@@ -156,6 +156,8 @@ def cross_validate(
     """
     setting, count = Setting.of("cross_validate", data, options), whole(folds, "folds", least=2)
     known([target], setting.sets, "target", "data set")
+    if setting.sets[target].slices:
+        raise ValueError(f"{target!r} cannot be the target, as each slice has its own profiles.")
     mode = _mode(setting.sets, target, mode)
     samples = Samples.of(setting.sets, mode, groups, strata)
     samples.require(max(count, defaults.FEWEST_TO_DRAW), f"cross_validate with {count} folds")

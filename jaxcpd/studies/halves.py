@@ -12,11 +12,11 @@ from jaxcpd.api.result import Result
 from jaxcpd.couplings.base import Coupling
 from jaxcpd.data import progress
 from jaxcpd.data.checks import whole
-from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.trees import rows_of, stacked
 from jaxcpd.objective.objective import Models, Objective
 from jaxcpd.plots import views
 from jaxcpd.problem.problem import Problem
+from jaxcpd.results.record import of_rows
 from jaxcpd.studies.base import Setting, Study, settled
 from jaxcpd.studies.components import Components
 from jaxcpd.studies.samples import Samples
@@ -170,11 +170,7 @@ class Halves(NamedTuple):
         return _matched(components, result, fits)
 
     def _part(self, result: Result, rows: np.ndarray) -> Models:
-        return {
-            name: CP(weights, [f[rows] if m == self.mode else f for m, f in zip(modes, factors)])
-            for name, modes in result.modes.items()
-            for weights, factors in [result[name]]
-        }
+        return {name: of_rows(result, name, self.mode, rows) for name in result}
 
 
 def _matched(

@@ -12,6 +12,7 @@ from jaxcpd import defaults
 from jaxcpd.analysis import residuals
 from jaxcpd.analysis.as_fitted import as_fitted
 from jaxcpd.analysis.diagnostics import core_consistency, outlier_limit, seen_parts
+from jaxcpd.analysis.slices import Flat
 from jaxcpd.api.result import Result
 from jaxcpd.compression.joint import Joint
 from jaxcpd.data import progress
@@ -25,6 +26,7 @@ from jaxcpd.linalg.node import changed
 from jaxcpd.linalg.subspaces import lower
 from jaxcpd.objective.objective import Objective
 from jaxcpd.problem.problem import Problem
+from jaxcpd.results.record import dense
 from jaxcpd.studies.base import Setting, Study, settled
 from jaxcpd.studies.choice import Evidence, can_split, choice
 from jaxcpd.studies.halves import Halves
@@ -233,22 +235,24 @@ def _held_out(result: Result, setting: Setting, like: Problem) -> np.ndarray:
     for name, own in as_fitted(result, setting.sets).items():
         values = np.array(in_memory(own.values), double(own.values.dtype))
         where = (rng.random(values.shape) < defaults.HELD_OUT) & ~np.isnan(values)
-        hidden[name] = where, changed(own, values=np.where(where, values, np.nan))
+        hidden[name] = changed(own, values=np.where(where, values, np.nan))
         kept[name] = changed(own, values=np.where(where, np.nan, values))
     rank, model = like.objective.rank(like.objective.terms[0]), settled(like.objective)
     problem = setting._replace(sets=kept).coupled(model).problem(rank)
     refit = setting.refit(problem, init=dict(result), starts=1)
-    errors = [_errors(refit, name, own)[where] for name, (where, own) in hidden.items()]
+    errors = [_errors(refit, name, own) for name, own in hidden.items()]
     return np.nan_to_num(np.concatenate(errors))
 
 
 def _errors(result: Result, name: str, data: Data) -> np.ndarray:
-    """Each entry's squared error or deviance, over sigma^2."""
+    """Each observed entry's squared error or deviance, over sigma^2."""
+    data, model, present = Flat.of(data, result[name])
+    seen = ~np.isnan(given := in_memory(data.values))
     if data.loss is None or not data.loss.deviance:
-        errors = np.abs(result.reconstruct(name) - data.values) / data.sigma
-        return np.minimum(errors, outlier_limit(data)) ** 2
+        modelled = result.reconstruct(name) if present is None else dense(model)
+        return np.minimum(np.abs(modelled - given) / data.sigma, outlier_limit(data))[seen] ** 2
     values, under = residuals.entrywise(name, data, result.sigma[name])
-    return under.each(in_memory(values), absorb(result[name])) / under.sigma**2
+    return under.each(in_memory(values), absorb(model))[seen] / under.sigma**2
 
 
 def _entries(data: Data) -> int:

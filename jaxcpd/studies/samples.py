@@ -25,11 +25,12 @@ class Samples(NamedTuple):
 
     @classmethod
     def of(cls, sets: Mapping[str, Data], mode: str | None, groups: Any, strata: Any) -> "Samples":
-        """From aligned data sets. The mode is by default the first that the most of them have."""
+        """From aligned data sets. The mode is by default that of any slices, or the commonest."""
         modes = [name for own in sets.values() for name in own.modes]
         known([mode] * (mode is not None), all_modes([modes]), "mode", "mode")
         if mode is None:
-            mode = max(modes, key=lambda own: (not obstacle(sets, own), modes.count(own)))
+            sliced = [own.slices.by for own in sets.values() if own.slices]
+            mode = max(sliced or modes, key=lambda own: (not obstacle(sets, own), modes.count(own)))
         if reason := obstacle(sets, mode):
             raise ValueError(f"Mode {mode!r} cannot be the samples: {reason}. Name another mode.")
         data = next(own for own in sets.values() if mode in own.modes)
@@ -86,6 +87,8 @@ def obstacle(sets: Mapping[str, Data], mode: str) -> str | None:
     axes = {name: own.modes.index(mode) for name, own in sets.items() if mode in own.modes}
     if twice := [name for name in axes if sets[name].modes.count(mode) > 1]:
         return f"{listed(twice)} has it twice"
+    if evolving := [n for n in axes if (own := sets[n].slices) and own.mode == mode]:
+        return f"it evolves in {listed(evolving)}"
     labels = [own for n, k in axes.items() if (own := sets[n].labels.get(k)) is not None]
     lengths = {sets[name].values.shape[axis] for name, axis in axes.items()}
     if len(lengths) > 1 or not all(np.array_equal(labels[0], other) for other in labels[1:]):

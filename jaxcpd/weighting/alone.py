@@ -13,6 +13,7 @@ from jaxcpd.linalg.arrays import pad, squared
 from jaxcpd.multistart.executor import Executor
 from jaxcpd.objective.mode import Mode
 from jaxcpd.objective.objective import Objective
+from jaxcpd.objective.slice_signs import agreeing
 from jaxcpd.objective.term import Term
 from jaxcpd.shrinkage.rows import observations
 
@@ -83,6 +84,16 @@ def each_alone(
         rows = np.zeros(term.form.shape[axis])
         nothing = Alone(np.zeros((len(rows), rank)), rows, 0, 0)
         found[term.name] = Alone.of(term, axis, rank) if executor.holds(term.name) else nothing
+    sliced = (
+        n
+        for n in found
+        if mode.name in (whole.term(n).evolving or ()) and mode.coupling.shares_rows
+    )
+    for name in sliced:  # By itself, it cannot tell the sign of a slice.
+        others = next((own for other, own in found.items() if other != name), found[name]).scores
+        found[name] = found[name]._replace(
+            scores=found[name].scores * agreeing(found[name].scores, others)
+        )
     return among.total(found)
 
 
@@ -109,11 +120,11 @@ def sharers(whole: Objective, mode: Mode) -> list[Term]:
 
 
 def row_size(term: Term, axis: int) -> float:
-    return math.prod(term.form.shape) / term.form.shape[axis]
+    return math.prod(term.form.extent) / term.form.extent[axis]
 
 
 def loadings(term: Term, axis: int) -> float:
-    return noise_edge([n for k, n in enumerate(term.form.shape) if k != axis and n > 1] or [1])
+    return noise_edge([n for k, n in enumerate(term.form.extent) if k != axis and n > 1] or [1])
 
 
 def is_narrow(whole: Objective, term: Term, axis: int) -> bool:
