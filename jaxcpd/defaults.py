@@ -347,18 +347,20 @@ CONSENSUS_TOL, CONSENSUS_ROUNDS = 1e-9, 100_000
 # Evolving modes
 
 HELD = 0.9
-"""Bases that hold this share of each leading direction serve the starts. Refinement does the rest."""
-CORRELATION_SCORING = 0.1, 1e-6, 40
-"""The first damping, the gain in deviance that ends it, and its most steps. About 15 are needed."""
+"""Bases with this share of each leading direction serve the starts. Refinement does the rest."""
+CORRELATION_SCORING = 1.0, 1e-6, 40
+"""The first damping, the gain in deviance that ends it, and its most steps. About 10 are needed."""
 SIGNED_SCORES = 0.1, 0.3, 3
 """Scores of either sign are tried from this deviance, which correlations of 0.3 give. They must
-leave under the second share of it, as they never do of noise, in one of so many attempts."""
+leave under the second share of the error, as they never do of noise, in one of so many attempts."""
 CORRELATION_FLOOR = 1e-6
 """The share of the mean covariance added to each, in case a slice lacks a component."""
 CORRELATED_RANK = 20
 """Beyond it a step of that scoring, which grows as the sixth power, costs more than it saves."""
 SURE_START = 200, 1.4
-"""From so many degrees of freedom, chi-squared exceeds this multiple of its mean by four deviations."""
+"""From so many degrees of freedom, this multiple of the mean of chi-squared is four deviations."""
+WORTH_POLISHING = 3
+"""Sweeps may bring a start down to that from so many times as much. Most gain under a tenth."""
 WORTH_SIGNS = 1.5, 0.75
 """Slices change sign to multiply their overlap with another data set by the first, if it then
 reaches the second share. With one of pure noise it reaches 2 / pi."""

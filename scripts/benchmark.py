@@ -22,6 +22,7 @@ import jax.numpy as jnp
 import linear_benchmark
 import matplotlib.pyplot as plt
 import numpy as np
+import parafac2_benchmark
 import peers
 import tensorly.datasets
 
@@ -308,6 +309,12 @@ def linear(folder: Path) -> None:
         print(f"Indian Pines, blind, rank {rank}: {snr:.2f} dB in {seconds:.0f} s.")
 
 
+def parafac2() -> None:
+    parafac2_benchmark.compare(in_new_process)
+    print()
+    parafac2_benchmark.growth()
+
+
 def pure() -> None:
     """On the cores of two 50^3 tensors, warm. A gradient includes its solve."""
 
@@ -438,10 +445,12 @@ def lengths() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    about = (
-        "real, synthetic, floors, imperfect, linear, pure, studies, growth, compiling or lengths"
+    parser.add_argument(
+        "parts",
+        nargs="*",
+        help="real, synthetic, floors, imperfect, linear, parafac2, pure, studies, growth, "
+        "compiling or lengths; by default all",
     )
-    parser.add_argument("parts", nargs="*", help=f"{about}; by default all")
     about = "the folder of nway/, milk/, serology/ and brain/; absent sets are skipped"
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help=about)
     parser.add_argument("--out", type=Path, help="a folder for benchmark.png")
@@ -453,6 +462,7 @@ def main() -> None:
         "floors": floors,
         "imperfect": imperfect,
         "linear": lambda: linear(options.data),
+        "parafac2": parafac2,
         "pure": pure,
         "studies": lambda: studies(options.data),
         "growth": growth,

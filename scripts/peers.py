@@ -151,7 +151,7 @@ def runs(peer: Callable[[Sets, int, int], Run], sets: Sets, rank: int) -> list[t
     return found
 
 
-def time_to_optimum(found: list[tuple[float, float]], best: float) -> float:
-    """The total time, over the number of seeds that came within 1e-5 of the best error."""
-    reached = sum(error <= best * (1 + 1e-5) for _, error in found)
+def time_to_optimum(found: list[tuple[float, float]], best: float, near: float = 1e-5) -> float:
+    """The total time, over the number of seeds that came `near` the best error."""
+    reached = sum(error <= best * (1 + near) for _, error in found)
     return sum(seconds for seconds, _ in found) / reached if reached else math.inf

@@ -108,11 +108,11 @@ def columns(case):
     return {"a": [0, 1, 2], "b": [0, 1, 3 if case.coupling in ("partial", "listed") else 2]}
 
 
-def build(case):
+def build(case, least=0):
     rng = np.random.default_rng(zlib.crc32(str(case).encode()))
     width = 1 + columns(case)["b"][-1]
     centres = rng.permutation(np.linspace(3, LENGTH - 4, width)) + rng.uniform(-1, 1, width)
-    latent = np.exp(-(((np.arange(LENGTH)[:, None] - centres) / 4) ** 2))
+    latent = least + np.exp(-(((np.arange(LENGTH)[:, None] - centres) / 4) ** 2))
     latent = {
         "orthogonal": np.linalg.qr(latent)[0],
         "simplex": latent / latent.sum(axis=0),

@@ -126,7 +126,7 @@ class NewSlices:
 
 
 def _patterns(scores: np.ndarray) -> np.ndarray:
-    """The signs that some slice's clear scores have. Each is as like the usual ones as it can be."""
+    """The signs that some slice's clear scores have. Each is turned towards the usual ones."""
     clear = abs(unit(scores)) * len(scores) ** 0.5 > defaults.ONE_SIGNED[1]
     usual = phase(scores.sum(axis=0))
     signs = np.where(clear, phase(scores), usual)

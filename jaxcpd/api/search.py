@@ -92,8 +92,13 @@ class Search(NamedTuple):
         affordable = int(np.clip(defaults.STARTS_WORK // objective.work, *defaults.STARTS))
         (first, *others), modes = objective.terms, objective.modes
         free = not (others or objective.penalties or any(mode.constraints for mode in modes))
-        if free and plan.prunes and first.form.has_sure_start(objective.rank(first), fit_alone):
-            affordable = defaults.STARTS[0]
+        if (
+            free
+            and plan.prunes
+            and not (self.starts or models)
+            and first.form.has_sure_start(objective.rank(first), fit_alone)
+        ):
+            affordable = 1
         count = self.starts or (1 if models else affordable)
         _check_memory(objective, count)
         algebraic = AlgebraicStarts(objective, dtype, problem.executor) if plan.prunes else None

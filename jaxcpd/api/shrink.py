@@ -41,7 +41,8 @@ def steps_for(search: Search, problem: Problem, shrink: Any) -> "Search | Shrink
     if evolving := [term.name for term in problem.objective.terms if term.form.evolving]:
         if shrink is True:
             raise ValueError(
-                f"No priors are learned beside the evolving mode of {evolving[0]!r}. Leave out shrink."
+                f"No priors are learned beside the evolving mode of {evolving[0]!r}. "
+                "Leave out shrink."
             )
         return search
     if not problem.objective.shrunk:

@@ -43,6 +43,8 @@ class Prospect(NamedTuple):
             negligible = defaults.NOISE_STEP * min(gain, spare.gain)
         else:
             negligible = loss * (
-                defaults.BEFORE_REFINEMENT if spare.most else tol * bool(last.states)
+                defaults.BEFORE_REFINEMENT
+                if spare.most
+                else tol * bool(last.states or whole.evolving)
             )
         return cls(gradient, spare, gain, enough, negligible, rough)

@@ -13,7 +13,7 @@ from jaxcpd.forms.slices import Slices
 from jaxcpd.linalg.arrays import Tree, is_traced, on_host, squared, unit
 from jaxcpd.linalg.node import changed
 from jaxcpd.linalg.procrustes import BlockDiagonal
-from jaxcpd.linalg.products import khatri_rao
+from jaxcpd.linalg.products import as_stack, khatri_rao
 from jaxcpd.linalg.subspaces import leading, orthonormal, outside, whitened
 from jaxcpd.objective.mode import Mode
 from jaxcpd.objective.objective import Models, Objective
@@ -50,32 +50,33 @@ def first_slice_cores(whole: Objective, size: int | None, around: Models | None)
 
 
 class SliceStep(NamedTuple):
-    """A model's `loadings`, and about the most loss that the `small` form keeps it from shedding."""
+    """A model's `loadings`, and about the loss that the present `cores` keep it from shedding."""
 
     mode: Mode
-    small: Slices
+    cores: SliceCores
     loadings: np.ndarray
     gain: float
 
     @classmethod
     def of(cls, cores: Objective, mode: Mode, params: Tree) -> "SliceStep":
-        """Only loadings beyond the directions that were spanned can see what was lost."""
+        """Only loadings beyond the directions that were spanned can see what was lost.
+
+        If they were projected too, the rows of the cores tell where they would go if they were not.
+        """
         term = cores.term(mode.layout.names[0])
         small, factors = cast(Slices, term.form), on_host(cores.local(params)[term.name].factors)
-        assert small.within is not None
-        loadings = _loadings(small, factors)
-        beyond = squared(outside(small.within.spanned, loadings)).sum()
-        gain = term.precision * small.within.rival(cores.rank(term)) * beyond
-        gain = np.inf if small.strays else gain
-        return cls(mode, small, loadings, float(gain))
+        within, loadings = cast(SliceCores, small.within), _loadings(small, factors)
+        if small.strays:
+            freed = as_stack(within.cores).T @ unit(small.merged(factors)[0])
+            return cls(mode, within, orthonormal(freed), np.inf)
+        beyond = squared(outside(within.spanned, loadings)).sum()
+        gain = term.precision * within.rival(cores.rank(term)) * beyond
+        return cls(mode, within, loadings, float(gain))
 
     def widened(self, whole: Objective, earlier: Any) -> dict[Slot, Any]:
-        """The first round needs no pass: it only frees the loadings."""
-        term, cores = whole.term(self.mode.layout.names[0]), self.small.within
-        assert cores is not None
+        term = whole.term(self.mode.layout.names[0])
         form = cast(Slices, term.form)
-        cores = cores if self.small.strays else _about(form, self.loadings, cores)
-        return {_slot(term): form.over(cores, narrow=False)}
+        return {_slot(term): form.over(_about(form, self.loadings, self.cores), narrow=False)}
 
 
 def _compressible(whole: Objective) -> list[tuple[Mode, Term]]:

@@ -22,7 +22,7 @@ from jaxcpd.linalg.trees import repeat
 
 
 class EqualCrossProducts(Constraint):
-    """PARAFAC2 as a constraint, for a stack that has others to meet too. `Splitting` keeps to it."""
+    """PARAFAC2 as a constraint, for a stack with others to meet too. `Splitting` keeps to it."""
 
     coupling: CrossProduct
 
@@ -60,9 +60,13 @@ class UnimodalSlices(Unimodal):
 
     present: Array
 
+    closed_form: ClassVar[bool] = True
+
     def project(self, factor: Array, stiffness: Array, anchor: Array) -> Array:
         """The other rows go last, and so low that they only continue the fall."""
         xp, (count, longest) = namespace(factor, self.present), self.present.shape
+        if factor.ndim > 2:  # One small program then serves a batch of any size.
+            return xp.stack([self.project(own, stiffness, anchor) for own in factor])
         order = xp.argsort(~self.present, axis=1, stable=True)[..., None]
         slices, present = as_slices(factor, count), self.present[..., None]
         slices = xp.where(present, slices, -abs(slices).max(axis=1, keepdims=True))

@@ -129,8 +129,8 @@ class Data:
     def __repr__(self) -> str:
         sigma = f"array of shape {np.shape(self.sigma)}" if np.ndim(self.sigma) else self.sigma
         return (
-            f"Data(shape={tuple(self.values.shape)}, modes={self.modes}, "
-            f"sigma={sigma}, weight={self.weight}{f', evolving={self.evolving}' * bool(self.slices)})"
+            f"Data(shape={tuple(self.values.shape)}, modes={self.modes}, sigma={sigma}, "
+            f"weight={self.weight}{f', evolving={self.evolving}' * bool(self.slices)})"
         )
 
 

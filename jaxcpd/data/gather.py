@@ -89,12 +89,14 @@ def _by_entry(name: str, what: str, data: Data, array: Any) -> Array:
         array = _from_pandas(array, data)
     if is_xarray(array, "DataArray"):
         known(array.dims, data.modes, f"The {what} of data set {name!r}", "mode")
-        if data.slices is not None and (index := array.indexes.get(data.slices.mode)) is not None:
-            if not all(index[: len(own)].equals(as_index(own)) for own in data.slices.each_labels):
-                raise ValueError(
-                    f"The {what} of data set {name!r} must have the values' labels in mode "
-                    f"{data.slices.mode!r}, in their order, or none."
-                )
+        slices = data.slices
+        index = slices and array.indexes.get(slices.mode)
+        rows = slices.each_labels if slices and index is not None else ()
+        if slices and not all(index[: len(own)].equals(as_index(own)) for own in rows):
+            raise ValueError(
+                f"The {what} of data set {name!r} must have the values' labels in mode "
+                f"{slices.mode!r}, in their order, or none."
+            )
         for axis, labels in data.labels.items():
             if (index := array.indexes.get(mode := data.modes[axis])) is not None:
                 if index.has_duplicates and not np.array_equal(index, labels):

@@ -33,14 +33,13 @@ class SquareCores:
         return cls(found.bases @ left, cores[..., : right.shape[1]], right, seen)
 
     def start(self, rng: np.random.Generator, attempt: int) -> list[np.ndarray]:
-        """Twice from all slices' common correlation; then in turn random, and from a resample."""
+        """From all slices' common correlation; then in turn from a resample's, and random."""
         (count, rank, size), rows = self.cores.shape, np.flatnonzero(self.seen)
         if self.first is None or (attempt and attempt % 2 == 0):
             return self._factors(np.ones((count, rank)), np.eye(rank), _rotation(rng, rank)[:size])
         if not attempt:
             return self.first
-        rows = rows if attempt == 1 else rng.choice(rows, len(rows))
-        return self._correlated(rows, rng)
+        return self._correlated(rng.choice(rows, len(rows)), rng)
 
     @functools.cached_property
     def first(self) -> list[np.ndarray] | None:
@@ -69,21 +68,21 @@ class SquareCores:
 
     def _correlated(self, rows: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
         """Scores take either sign only if that explains most of a clear misfit."""
-        covariances, rank = gram([self.cores[rows]]), self.cores.shape[1]
-        covariances += defaults.TIE * gram([as_stack(self.cores)])
-        clear, share, attempts = defaults.SIGNED_SCORES
-        with np.errstate(all="ignore"):  # A step that overflows is refused.
-            found = common_correlation(covariances, _rotation(rng, rank), False)
-            enough = share * found.deviance
-            for _ in range(attempts * (found.deviance > clear)):
-                other = common_correlation(covariances, _rotation(rng, rank), True)
-                found, enough = (
-                    (other, other.deviance) if other.deviance < enough else (found, enough)
-                )
-        scores = np.linalg.norm(self.cores @ found.change.T, axis=1)
-        scores[rows] *= np.sign(found.deviations)
-        square = np.linalg.cholesky(found.correlations.mean(axis=0)).T
-        return self._factors(scores, square, np.linalg.inv(found.change))
+        covariances = gram([self.cores[rows]]) + defaults.TIE * gram([as_stack(self.cores)])
+
+        def attempt(signed: bool) -> tuple[list[np.ndarray], float]:
+            with np.errstate(all="ignore"):  # A step that overflows is refused.
+                found = common_correlation(covariances, _rotation(rng, self.cores.shape[1]), signed)
+            scores = np.linalg.norm(self.cores @ found.change.T, axis=1)
+            scores[rows] *= np.sign(found.deviations)
+            square = np.linalg.cholesky(found.correlations.mean(axis=0)).T
+            return self._factors(scores, square, np.linalg.inv(found.change)), found.deviance
+
+        (positive, deviance), (clear, share, count) = attempt(False), defaults.SIGNED_SCORES
+        if deviance < clear:
+            return positive
+        signed = min((attempt(True)[0] for _ in range(count)), key=self.error)
+        return signed if self.error(signed) < share * self.error(positive) else positive
 
     def _factors(
         self, scores: np.ndarray, square: np.ndarray, loadings: np.ndarray

@@ -13,6 +13,7 @@ from jaxcpd.data.evolving import Evolving
 from jaxcpd.data.stack import stacked_rows
 from jaxcpd.forms.base import Factors, Fit, Form, Source, like_unfolding, noise_share
 from jaxcpd.forms.dense import Dense
+from jaxcpd.forms.masked import as_form
 from jaxcpd.forms.slice_cores import SliceCores, Survey
 from jaxcpd.forms.slice_starts import SquareCores
 from jaxcpd.forms.streamed import Streamed
@@ -106,8 +107,8 @@ class Slices(Form):
         for k in np.flatnonzero((lengths > 0) & (lengths < rank))[:1]:
             raise ValueError(
                 f"Slice {self.slices.names.tolist()[k]!r} of data set {name!r} has data at only "
-                f"{lengths[k]} indices of mode {self.slices.mode!r}, and needs as many as the rank, "
-                f"{rank}. Leave it out, or lower the rank."
+                f"{lengths[k]} indices of mode {self.slices.mode!r}, and needs as many as the "
+                f"rank, {rank}. Leave it out, or lower the rank."
             )
 
     def merged(self, factors: Factors, memo: Memo | None = None) -> list[Array]:
@@ -223,13 +224,7 @@ class Slices(Form):
     ) -> list[np.ndarray]:
         square = self._square(rank, fit)
         factors = square.start(rng, attempt)
-        if polished:
-            rows, present = (
-                Dense(1.0, as_stack(square.cores)),
-                np.repeat(square.seen[:, None], rank, 1),
-            )
-            small = Slices(1.0, rows, present, None, (0, 1), self.count)
-            factors = fit(small, rank, start=factors, sweeps=defaults.ROUGH_SWEEPS)
+        factors = self._polished(square, factors, fit) if polished else factors
         scores, stack, *others = square.lifted(factors, self.rows.shape[1:])
         return self._placed(scores, stack, others)
 
@@ -242,14 +237,13 @@ class Slices(Form):
         freedom, (least, margin) = (self.count - 1) * rank * (rank - 1) / 2, defaults.SURE_START
         if self.known is None or freedom < least:
             return False
-        cores, square, shape = (
-            self.cores(rank),
-            self._square(rank, fit),
-            self.known.survey.stack.shape,
-        )
+        cores, square = self.cores(rank), self._square(rank, fit)
         if square.first is None or cores.clear(rank) < rank:
             return False
-        return square.error(square.first) < margin * freedom * cores.left(rank) / math.prod(shape)
+        most = margin * freedom * cores.left(rank) / math.prod(self.known.survey.stack.shape)
+        if most < square.error(square.first) < defaults.WORTH_POLISHING * most:
+            return square.error(self._polished(square, square.first, fit)) < most
+        return square.error(square.first) < most
 
     def outlying_error(self, factors: Factors) -> float:
         return self.rows.outlying_error(self.merged(factors))
@@ -298,6 +292,13 @@ class Slices(Form):
     def errors(self, models: Sequence[Factors]) -> np.ndarray:
         return self.rows.errors(list(map(self.merged, models)))
 
+    def _polished(self, square: SquareCores, factors: Factors, fit: Fit) -> list[np.ndarray]:
+        rank, rows = square.cores.shape[1], Dense(1.0, as_stack(square.cores))
+        small = Slices(
+            1.0, rows, np.repeat(square.seen[:, None], rank, 1), None, (0, 1), self.count
+        )
+        return fit(small, rank, start=factors, sweeps=defaults.ROUGH_SWEEPS)
+
     def _with_rows(self, rows: Form) -> "Slices":
         return self if rows is self.rows else changed(self, rows=rows)
 
@@ -310,7 +311,8 @@ class Slices(Form):
         elif self.known is not None:
             cores = self.cores(rank)
         else:
-            first, *others = self.rows.cleaned(rank, fit).own_fit(rank, fit)
+            plain = as_form(self.rows.cleaned(rank, fit).approximation(rank))
+            first, *others = fit(plain, rank)
             (bases, triangles), loadings = np.linalg.qr(self._spread(first)), khatri_rao(others)
             bases = bases * self.present[..., None]
             cores = SliceCores.of(bases, triangles @ loadings.T, orthonormal(loadings))

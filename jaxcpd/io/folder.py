@@ -93,7 +93,7 @@ def slices(matrices: Mapping[Path, Any], first: str | None, mode: str, by: str) 
 
 
 def _in_one_order(matrices: Mapping[Path, Any]) -> tuple[dict[str, Any], list[str | None]]:
-    """By the name of its file, each with the first one's axes; and the names that all give those."""
+    """By its file's name, each with the first one's axes; and the names that all give those."""
     for file, matrix in matrices.items():
         if not is_xarray(matrix, "DataArray") or matrix.ndim != 2:
             raise Refusal(f"{file.name} does not hold one dense matrix, as each sample must.")
@@ -130,7 +130,8 @@ def _align(matrices: Mapping[str, Any], axis: int) -> tuple[Any, list[np.ndarray
         if not index.isin(common).any():
             raise Refusal(
                 f"The {what} of {name} ({some(index.tolist(), 3)}) share no label with those of "
-                f"{first} ({some(indexes[first].tolist(), 3)}). Label them alike, or name that mode in evolving=."
+                f"{first} ({some(indexes[first].tolist(), 3)}). Label them alike, "
+                "or name that mode in evolving=."
             )
         common = union([common, index])
     common = common.sort_values() if common.dtype.kind in "iuf" else common

@@ -82,8 +82,11 @@ def across(directions: Array, change: Array) -> Array:
 
 def column_norms(matrix: Array) -> Array:
     """Euclidean norms, kept just above zero so that they can divide and be differentiated."""
-    squares = squared(matrix).sum(axis=-2)
-    xp = namespace(squares)
+    xp = namespace(matrix)
+    if xp is np:  # Five times faster than a sum, if the matrix is long and thin.
+        squares = np.einsum("...ij,...ij->...j", matrix.conj(), matrix).real
+    else:
+        squares = squared(matrix).sum(axis=-2)
     return xp.sqrt(xp.maximum(squares, xp.finfo(squares.dtype).tiny ** 0.5))
 
 

@@ -63,8 +63,8 @@ def common_correlation(covariances: np.ndarray, rotation: np.ndarray, signed: bo
     """
     rank, (damping, gain, most) = len(rotation), defaults.CORRELATION_SCORING
     covariances = covariances + defaults.CORRELATION_FLOOR * covariances.mean(axis=0)
-    white = np.linalg.inv(np.linalg.cholesky(covariances.mean(axis=0)))
-    best = Common.at(covariances, rotation @ white, None)
+    root = np.linalg.cholesky(covariances.mean(axis=0))
+    best = Common.at(covariances, rotation @ np.linalg.inv(root), None)
     best = Common.at(covariances, best.change, best.correlations[0]) if signed else best
     gradient, information = best.scoring()
     for _ in range(most):
@@ -73,6 +73,8 @@ def common_correlation(covariances: np.ndarray, rotation: np.ndarray, signed: bo
         if -step @ gradient < gain:
             break
         change = best.change + step.reshape(rank, rank) @ best.change
+        # Rows of unequal size would leave the information too ill-conditioned to damp.
+        change /= np.linalg.norm(change @ root, axis=1, keepdims=True)
         trial = Common.at(covariances, change, best.correlations.mean(axis=0) if signed else None)
         if better := trial.deviance < best.deviance:
             best, (gradient, information) = trial, trial.scoring()

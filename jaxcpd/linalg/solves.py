@@ -17,7 +17,7 @@ from jaxcpd.linalg.trees import inner, moved, repeat, scaled, until_done
 class Quadratic(NamedTuple):
     """A loss as a function of one factor X: Re tr(X gram X^H) - 2 Re <X, target> + constant.
 
-    `gram` is rank x rank, or has one more axis if each row of X, or each slice of rows, has its own.
+    `gram` is rank x rank, or has one more axis if each row of X, or slice of rows, has its own.
     """
 
     gram: Array

@@ -132,7 +132,7 @@ def _tried(
     plan: Plan,
     allowed: Callable[[int], float],
 ) -> Outcome:
-    """Starts go on from other signs, and return to the old if they rise by more than is `allowed`."""
+    """Starts go on from other signs, and go back if they rise by more than is `allowed`."""
     old, starts = outcome.starts, list(outcome.starts)
     numbers = [k for k, own in signs.items() if (own < 0).any()]
     for k in numbers:

@@ -3,14 +3,15 @@
 A slice's scores and profiles can all change sign together, and its fit and cross product stay.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxcpd import defaults
-from jaxcpd.linalg.arrays import phase, squared, unit
-from jaxcpd.linalg.cp import CP, normalise
+from jaxcpd.linalg.arrays import column_norms, phase, squared, unit
+from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.products import as_slices, as_stack
 from jaxcpd.linalg.subspaces import leading, orthonormal
 from jaxcpd.objective.objective import Objective
@@ -33,11 +34,11 @@ class Signs(NamedTuple):
 
     @classmethod
     def of(cls, model: CP, axes: tuple[int, int]) -> "Signs":
-        (weights, factors), (least, share) = normalise(model), defaults.ONE_SIGNED
-        scores = factors[axes[0]]
-        slices = as_slices(factors[axes[1]], len(scores))
-        cubes = slices * slices * slices
-        leanings = cubes.sum(axis=1) / np.maximum(abs(cubes).sum(axis=1), np.finfo(float).tiny)
+        (scores, stack), (least, share) = (model.factors[k] for k in axes), defaults.ONE_SIGNED
+        weights = model.weights * math.prod(map(column_norms, model.factors))
+        scores, slices = unit(scores), as_slices(stack, len(scores))
+        cubes, ones = slices * slices * slices, np.ones(slices.shape[1])
+        leanings = ones @ cubes / np.maximum(ones @ abs(cubes), np.finfo(float).tiny)
         one_signed = abs((scores * abs(scores) * leanings).sum(axis=0)) > least
         peaks = ((scores**2 * abs(leanings)).sum(axis=0) > least).all()
         evidence = abs(scores) * phase(leanings) if peaks else scores

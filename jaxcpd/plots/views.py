@@ -240,7 +240,8 @@ def _panel(result: Record, name: str, mode: str, components: Sequence[int] | Non
     clearest = (
         np.nan_to_num(abs(result.factor(name, evolving.by)).min(axis=1)) * (evolving.lengths > 0)
     ).argmax()
-    title = f"{figures.text(mode)} in {figures.text(labels_of(result, name, evolving.by)[clearest], 20)}"
+    which = figures.text(labels_of(result, name, evolving.by)[clearest], 20)
+    title = f"{figures.text(mode)} in {which}"
     return figures.Panel(
         title, *slices[clearest], chosen, slices=[own for own in slices if len(own[0])]
     )

@@ -119,9 +119,9 @@ class StartTable:
     def unique(self) -> bool:
         """False if starts as good as the best disagree with it, or it is not `identified`."""
         equals = self.at_best & (self.status == "converged")
-        return self.identified and bool(
-            (self._matches(int(np.argmin(self.loss)), equals) > defaults.SAME_OPTIMUM).all()
-        )
+        equals[best := int(np.argmin(self.loss))] = False
+        agree = not equals.any() or (self._matches(best, equals) > defaults.SAME_OPTIMUM).all()
+        return self.identified and bool(agree)
 
     @property
     def table(self) -> Any:

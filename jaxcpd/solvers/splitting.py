@@ -17,7 +17,7 @@ from jaxcpd.couplings.block import Params
 from jaxcpd.linalg.anderson import History
 from jaxcpd.linalg.arrays import Array, Scalar, Tree, column_norms, namespace, sum_of_squares
 from jaxcpd.linalg.node import changed, recast
-from jaxcpd.linalg.products import Memo, as_slices
+from jaxcpd.linalg.products import Memo, as_slices, as_stack
 from jaxcpd.linalg.solves import Quadratic, diagonal
 from jaxcpd.linalg.trees import flattened, scaled, select, unflattened
 from jaxcpd.objective.mode import Mode
@@ -44,7 +44,26 @@ class Pulled(Mode):
             pull_towards(self.goal, self.stiffness),
         )
         grams = namespace(grams).repeat(grams, own.gram.shape[-3] // grams.shape[-3], axis=-3)
-        return super().update(params, {name: own.plus(Quadratic(grams, target))}, penalty)
+        own, constraints = own.plus(Quadratic(grams, target)), self.constraints
+        if (
+            penalty is not None
+            or constraints.boxed
+            or len(constraints.rough) < len(constraints.placed)
+        ):
+            return super().update(params, {name: own}, penalty)
+        return {"latent": self._by_columns(own, params["latent"])}
+
+    def _by_columns(self, quadratic: Quadratic, stack: Array) -> Array:
+        """HALS, which is exact for sets that take each slice's column alone. ADMM is slower."""
+        count, rank, xp = self.stiffness.shape[-2], stack.shape[-1], namespace(stack)
+        most = as_slices(diagonal(quadratic.gram), count).max(axis=-2, keepdims=True)
+        for k in range(rank):
+            step = as_stack(
+                as_slices(quadratic.descent(stack), count) / xp.where(most > 0, most, 1)
+            )
+            column = self.constraints.feasible({"latent": (stack + step)[..., k, None]})["latent"]
+            stack = xp.where(np.arange(rank) == k, column, stack)
+        return stack
 
     def cost(self, params: Params, batch: int = 0) -> Scalar:
         return super().cost(params, batch) + _squared(params["latent"] - self.goal, self.stiffness)

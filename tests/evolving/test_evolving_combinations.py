@@ -80,8 +80,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::jaxcpd.FitWarning")
 
 
 def build(case):
-    """Data set "a" of the other combinations, with an evolving mode. Its scores are all clear."""
-    study = c.build(c.Case(case.coupling, case.constraint))
+    """Data set "a" of the other combinations, with an evolving mode.
+
+    Its scores are all clear. A faint one has an optimum for either sign, so none would be the one.
+    """
+    study = c.build(c.Case(case.coupling, case.constraint), least=0.3)
     rng, runs = np.random.default_rng(zlib.crc32(str(case).encode())), s.runs(c.LENGTH, 36, 14)
     scores = study.truth["a"].factors[0]
     clean = s.padded([(b * a) @ runs.spectra.T for a, b in zip(scores, runs.profiles)])

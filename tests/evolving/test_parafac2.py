@@ -85,10 +85,10 @@ def test_scores_of_either_sign_are_found_and_a_table_tells_each_slice_its_sign(s
     assert s.match(cpd.fit({"data": s.data(values), "table": table}, 3), truth) > 0.999
 
 
-def test_a_start_that_leaves_only_noise_needs_few_others_and_no_other_does():
+def test_a_start_that_leaves_only_noise_is_the_only_one():
     values = s.runs(50, rank=4).slices
     few, many = (cpd.fit(s.data(values), 4, starts=starts) for starts in (None, 16))
-    assert len(few.starts) == 2 and few.loss == pytest.approx(many.loss, rel=1e-9)
+    assert len(few.starts) == 1 and few.loss == pytest.approx(many.loss, rel=1e-9)
     values[3] = values[3] + np.roll(values[3], 3, axis=0) @ np.diag(np.arange(20) % 2)
     assert len(cpd.fit(s.data(values), 4).starts) == 8
 
