@@ -380,6 +380,9 @@ PROCRUSTES_ROUNDS = 10
 """Rounds that bring a nearby stack to equal cross products. Each leaves under half of the way."""
 SPLITTING = 1e-10, 1400
 """The tolerance and steps of AO-ADMM. Sound models take about 100."""
+SPLITTING_STARTS = 4
+"""Its starts are optima without the constraints, and mostly the same. In ten varied fits of eight
+starts, the best was always among the first four."""
 SPLITTING_PULL = 0.5, 3e-3
 """Its pull, as a share of a column's curvature; with 0.3 it circles on drifting peaks. The second
 share of a slice's mean is added: more slows faint components, and less leaves them a gap."""

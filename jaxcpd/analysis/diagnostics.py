@@ -27,7 +27,7 @@ def core_consistency(result: Record, data: Any) -> dict[str, float]:
     It is 100 if interactions between components would explain nothing more, and falls, even below
     0, once the rank is too high. It says nothing about a matrix. The weights are spread evenly over
     the factors. A data set that sees only some of the components is judged on those. With an
-    evolving mode it is that of the projected slices (Kamstrup-Nielsen, Johnsen and Bro 2013).
+    evolving mode it is that of the projected slices.
     """
     found, seen = {}, seen_parts(result)
     for name, own in as_fitted(result, data).items():

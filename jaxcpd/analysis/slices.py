@@ -56,7 +56,7 @@ class Flat(NamedTuple):
             return values
         spread = np.zeros(self.present.shape)
         spread[self.present] = values
-        return spread.ravel() if mode in self.data.modes else spread.sum(axis=1)
+        return spread.ravel() if mode in self.data.modes else spread @ np.ones(spread.shape[1])
 
 
 def left_inverses(model: CP, axes: tuple[int, int], present: np.ndarray) -> list[np.ndarray]:

@@ -71,7 +71,7 @@ def fit(
         solver: `ALS`, `GaussNewton`, `LBFGS` or `Optax`. By default the fastest that can handle the
             problem.
         compression: How to compress, or `None` to fit the full data.
-        starts: How many starts to run: by default 8, falling to 2 where each is very dear, or just
+        starts: How many starts to run: by default 8, fewer where each is very dear, or just
             the one that `init` gives.
         seed: Chooses the random starts. The same seed gives the same result.
         init: "auto" mixes algebraic and random starts, and ends those that have plainly lost.

@@ -38,6 +38,7 @@ from jaxcpd.objective.objective import Models, Objective
 from jaxcpd.problem.problem import Problem
 from jaxcpd.solvers.base import Solver
 from jaxcpd.solvers.driver import Code
+from jaxcpd.solvers.splitting import split_modes
 from jaxcpd.weighting.sigmas import revised_sigma
 
 
@@ -89,17 +90,7 @@ class Search(NamedTuple):
         given = models and given_params(problem.objective, models, self.init, dtype)
         objective = _for_starts(problem.objective, given if (self.starts or 1) == 1 else None)
         plan = self._plan(objective, problem)
-        affordable = int(np.clip(defaults.STARTS_WORK // objective.work, *defaults.STARTS))
-        (first, *others), modes = objective.terms, objective.modes
-        free = not (others or objective.penalties or any(mode.constraints for mode in modes))
-        if (
-            free
-            and plan.prunes
-            and not (self.starts or models)
-            and first.form.has_sure_start(objective.rank(first), fit_alone)
-        ):
-            affordable = 1
-        count = self.starts or (1 if models else affordable)
+        count = self.starts or (1 if models else _usual_starts(objective, plan))
         _check_memory(objective, count)
         algebraic = AlgebraicStarts(objective, dtype, problem.executor) if plan.prunes else None
         points = Seeded(objective, dtype, self.seed, count, algebraic, given)
@@ -172,6 +163,15 @@ class Search(NamedTuple):
             best = _finite(refine_best(Cores(problem.objective, problem.projections, whole), every))
         loss = full_loss(best.objective, whole, best.leader.params, problem.executor)
         return Found(problem, every, best, loss)
+
+
+def _usual_starts(objective: Objective, plan: Plan) -> int:
+    (first, *others), (fewest, most) = objective.terms, defaults.STARTS
+    free = not (others or objective.penalties or any(mode.constraints for mode in objective.modes))
+    if free and plan.prunes and first.form.has_sure_start(objective.rank(first), fit_alone):
+        return 1
+    most = defaults.SPLITTING_STARTS if split_modes(objective) else most
+    return int(np.clip(defaults.STARTS_WORK // objective.work, fewest, most))
 
 
 def _for_starts(objective: Objective, params: Tree) -> Objective:

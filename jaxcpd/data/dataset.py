@@ -85,12 +85,12 @@ class Data:
 
     @property
     def evolving(self) -> dict[str, str] | None:
-        return self.slices and {self.slices.mode: self.slices.by}
+        return {self.slices.mode: self.slices.by} if self.slices else None
 
     @property
     def where(self) -> tuple[Evolving, tuple[int, int]] | None:
         """Any slices, with their axis and the evolving one."""
-        return self.slices and (self.slices, self.slices.axes(self.modes))
+        return (self.slices, self.slices.axes(self.modes)) if self.slices else None
 
     def _from_slices(
         self, given: Any, modes: Sequence[str] | None, mode: str, by: str, absent: Any

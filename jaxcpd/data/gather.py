@@ -90,7 +90,7 @@ def _by_entry(name: str, what: str, data: Data, array: Any) -> Array:
     if is_xarray(array, "DataArray"):
         known(array.dims, data.modes, f"The {what} of data set {name!r}", "mode")
         slices = data.slices
-        index = slices and array.indexes.get(slices.mode)
+        index: Any = slices and array.indexes.get(slices.mode)
         rows = slices.each_labels if slices and index is not None else ()
         if slices and not all(index[: len(own)].equals(as_index(own)) for own in rows):
             raise ValueError(

@@ -123,5 +123,5 @@ class SliceCores(NamedTuple):
         return self._noise_edge(rank) + squared(self.strengths[rank : rank + 1]).sum()
 
     def _noise_edge(self, rank: int) -> float:
-        shape = np.count_nonzero(self.bases[..., 0]), len(self.right)
+        shape = int(np.count_nonzero(self.bases[..., 0])), len(self.right)
         return noise_edge(shape) * self.left(rank) / math.prod(shape)

@@ -97,7 +97,9 @@ def read(
     try:
         if evolving is not None and _reader(local) is _read_folder:
             return slices(
-                _matrices(request, named=True), modes and modes[0], *parse_evolving(evolving)
+                _matrices(request, named=True),
+                modes[0] if modes else None,
+                *parse_evolving(evolving),
             )
         found = _open(request)
         if views is not None and not isinstance(found, dict):

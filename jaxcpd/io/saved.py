@@ -60,7 +60,7 @@ def _add(content: io.BytesIO, dataset: xr.Dataset, **where: Any) -> None:
 
 def _portable(shown: xr.Dataset, names: Mapping[Any, str]) -> xr.Dataset:
     """With only the names and types that every NetCDF reader takes."""
-    variables = {}
+    variables: dict[str, Any] = {}
     for name, variable in shown.data_vars.items():
         numbers = plain_numbers(variable.values)
         dims = [*(names[dim] for dim in variable.dims), _PARTS][: numbers.ndim]

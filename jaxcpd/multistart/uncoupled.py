@@ -15,7 +15,7 @@ from jaxcpd.couplings.cross_product import CrossProduct
 from jaxcpd.couplings.exact import Exact
 from jaxcpd.couplings.layout import Layout, Member
 from jaxcpd.forms.base import Form
-from jaxcpd.forms.slices import Slices
+from jaxcpd.forms.slice_model import SliceModel
 from jaxcpd.linalg.arrays import Array, Tree, unit
 from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.gevd import Gevd
@@ -172,7 +172,7 @@ def _alone(
         for axis in sorted(range(len(factors)), key=lambda axis: axis in held)
     )
     own = {str(k): {"latent": np.asarray(f, dtype)} for k, f in enumerate(factors)}
-    if isinstance(form, Slices):
+    if isinstance(form, SliceModel):
         key, coupling = str(form.axes[1]), CrossProduct(form.present, form.count)
         first = next(
             changed(mode, coupling=coupling, constraints=Constraints())

@@ -1,4 +1,4 @@
-"""The signs of PARAFAC2's slices (Helwig 2013; Bro, Leardi and Johnsen 2013).
+"""The signs of PARAFAC2's slices.
 
 A slice's scores and profiles can all change sign together, and its fit and cross product stay.
 """

@@ -242,9 +242,8 @@ def _panel(result: Record, name: str, mode: str, components: Sequence[int] | Non
     ).argmax()
     which = figures.text(labels_of(result, name, evolving.by)[clearest], 20)
     title = f"{figures.text(mode)} in {which}"
-    return figures.Panel(
-        title, *slices[clearest], chosen, slices=[own for own in slices if len(own[0])]
-    )
+    (labels, one), seen = slices[clearest], [own for own in slices if len(own[0])]
+    return figures.Panel(title, labels, one, chosen, slices=seen)
 
 
 def _title(names: list[str], mode: str) -> str:

@@ -87,6 +87,9 @@ class Splitting(Solver):
 
     closed_form: ClassVar[bool] = True
 
+    def __init__(self, tol: float, max_steps: int) -> None:
+        super().__init__(tol, max_steps)
+
     @classmethod
     def in_place_of(cls, solver: object, mode: str) -> "Splitting":
         """With the limits of any `ALS` that the user has given."""
@@ -122,7 +125,7 @@ class Splitting(Solver):
         state, plain = (iterate.params, copies, duals), past.streak == 0
         point = flattened(state, past.streak.shape)
         ahead = select(plain, point, point + past.leap()[0])
-        new, change = _round(objective, *unflattened(ahead, state), pull)
+        new, change = _round(objective, unflattened(ahead, state), pull)
         swept, good = (
             flattened(new, past.streak.shape),
             plain | (change < defaults.SPLITTING_SLACK * before),
@@ -149,10 +152,9 @@ def split_modes(objective: Objective) -> dict[str, EqualCrossProducts]:
     return {name: own for name, own in placed if isinstance(own, EqualCrossProducts)}
 
 
-def _round(
-    objective: Objective, params: Tree, copies: Tree, duals: Tree, pull: Array
-) -> tuple[Tree, Array]:
-    """The next three, and the squares of the primal and dual residuals in units of the loss."""
+def _round(objective: Objective, state: Tree, pull: Array) -> tuple[Tree, Array]:
+    """The next state, and the squares of the primal and dual residuals in units of the loss."""
+    params, copies, duals = state
     split, modes = split_modes(objective), {mode.name: mode for mode in objective.modes}
     stiffness = scaled(pull, _stiffness(objective, params))
     olds = {name: own.factor(copies[name]) for name, own in split.items()}
@@ -166,7 +168,7 @@ def _round(
         )
     relaxed = changed(objective, modes=tuple(modes.values()))
     params, copies, duals = sweep(relaxed, relaxed.feasible(params), "exact"), {**copies}, {**duals}
-    change = 0
+    change = 0 * pull
     for name, own in split.items():
         stack = params["modes"][name]["latent"]
         copies[name] = own.nearer(copies[name], stack + duals[name], stiffness[name])

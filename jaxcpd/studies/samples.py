@@ -87,7 +87,7 @@ def obstacle(sets: Mapping[str, Data], mode: str) -> str | None:
     axes = {name: own.modes.index(mode) for name, own in sets.items() if mode in own.modes}
     if twice := [name for name in axes if sets[name].modes.count(mode) > 1]:
         return f"{listed(twice)} has it twice"
-    if evolving := [n for n in axes if (own := sets[n].slices) and own.mode == mode]:
+    if evolving := [n for n in axes if mode in (sets[n].evolving or ())]:
         return f"it evolves in {listed(evolving)}"
     labels = [own for n, k in axes.items() if (own := sets[n].labels.get(k)) is not None]
     lengths = {sets[name].values.shape[axis] for name, axis in axes.items()}

@@ -66,10 +66,12 @@ QUICK = [
     Case("partial", "nonnegative", "positive", "squared", "dense"),
     Case("noisy", "free", "any", "huber", "masked"),
     Case("linear", "ridge", "any", "weighted", "dense", "newton"),
-    Case("listed", "smooth", "gentle", "squared", "uncompressed"),
-    Case("exact", "fixed", "any", "poisson", "masked"),
-    Case("custom", "free", "any", "squared", "dense", "lbfgs"),
-    Case("exact", "free", "peaked", "squared", "dense"),
+    pytest.param(Case("listed", "smooth", "gentle", form="uncompressed"), marks=pytest.mark.newest),
+    pytest.param(Case("exact", "fixed", "any", "poisson", "masked"), marks=pytest.mark.long),
+    pytest.param(
+        Case("custom", "free", "any", "squared", "dense", "lbfgs"), marks=pytest.mark.newest
+    ),
+    pytest.param(Case("exact", "free", "peaked", "squared", "dense"), marks=pytest.mark.long),
 ]
 CHOSEN = {"": QUICK, "single": SINGLE}.get(os.environ.get("EVERY_COMBINATION", "")) or [
     *SINGLE,
