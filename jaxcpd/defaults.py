@@ -374,6 +374,8 @@ The steps are fewer than would have it compiled."""
 ONE_SIGNED = 0.7, 0.2
 """A component is a peak if its cubes lean this far to one side, as Gaussian ones do by chance only
 in a handful of rows. A score's sign is clear from the second share of their root mean square."""
+FEWEST_SLICES = 4
+"""With fewer, each slice's cross product has too few others to tell the components apart."""
 BOUND_SQUARINGS = 3
 """The eighth root of a trace exceeds the largest of five equal eigenvalues by only a fifth."""
 PROCRUSTES_ROUNDS = 10

@@ -9,10 +9,10 @@ from jaxcpd.analysis.residuals import entrywise, profile
 from jaxcpd.analysis.slices import Flat
 from jaxcpd.data.align import moved
 from jaxcpd.data.checks import known
-from jaxcpd.data.dataset import Data, Steps, unnamed
+from jaxcpd.data.dataset import Data, Steps, is_listed, unnamed
 from jaxcpd.data.evolving import Evolving
 from jaxcpd.data.gather import named_sets
-from jaxcpd.data.labels import positions
+from jaxcpd.data.labels import as_index, positions
 from jaxcpd.data.losses import Loss
 from jaxcpd.data.preprocess import redone, undone
 from jaxcpd.data.stored import in_memory
@@ -30,7 +30,7 @@ def as_fitted(
     Mode `new` keeps its own indices. Values that are `prepared` stay as they are, and so do the
     very ones that were fitted.
     """
-    sets = named_sets(data)
+    sets = given_sets(result, data)
     known(sets, result.models, "data", "data set of this result")
     fitted = {}
     for name, own in sets.items():
@@ -46,9 +46,18 @@ def as_fitted(
     return fitted
 
 
+def given_sets(result: Record, data: Any) -> dict[str, Data]:
+    """A bare list of slices evolves as the fitted ones did."""
+    named = dict(data) if isinstance(data, Mapping) else {"data": data}
+    for name, slices in result.evolving.items():
+        if is_listed(named.get(name)):
+            named[name] = Data(named[name], result.modes[name], evolving={slices.mode: slices.by})
+    return named_sets(named if result.evolving else data)
+
+
 def new_mode(result: Record, data: Any, among: Collection[str]) -> str | None:
     """The first of some modes whose length or labels show other indices than were fitted."""
-    for name, own in named_sets(data).items():
+    for name, own in given_sets(result, data).items():
         for axis, mode in enumerate(_modes(result, name, own) if name in result.models else ()):
             if mode not in among or any(mode == other.mode for other in result.evolving.values()):
                 continue
@@ -58,6 +67,10 @@ def new_mode(result: Record, data: Any, among: Collection[str]) -> str | None:
                     return mode
             elif own.values.shape[axis] != len(result.factor(name, mode)):
                 return mode
+            elif own.slices and (fitted := result.evolving.get(name)) and mode == fitted.by:
+                ragged = own.slices.lengths.min() < own.slices.lengths.max()
+                if ragged and not np.array_equal(own.slices.lengths, fitted.lengths):
+                    return mode
     return None
 
 
@@ -146,7 +159,7 @@ def _check_slices(name: str, given: Evolving, fitted: Evolving) -> None:
     """A slice may be absent, padded, or without its labels. Otherwise its rows must be the same."""
     for label, own, old in zip(given.names.tolist(), given.each_labels, fitted.each_labels):
         bare = any(np.array_equal(rows, np.arange(len(rows))) for rows in (own, old))
-        alike = len(own) >= len(old) and (bare or np.array_equal(own[: len(old)], old))
+        alike = len(own) >= len(old) and (bare or as_index(own[: len(old)]).equals(as_index(old)))
         if len(own) and not alike:
             raise ValueError(
                 f"Slice {label!r} of {name!r} has other rows in mode {fitted.mode!r} than were "

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.analysis import residuals as of_model
-from jaxcpd.analysis.as_fitted import as_fitted, is_fitted, new_mode
+from jaxcpd.analysis.as_fitted import as_fitted, given_sets, is_fitted, new_mode
 from jaxcpd.analysis.prediction import Cohort, cohort, like_input, sample_mode
 from jaxcpd.analysis.slices import Flat, left_inverses
 from jaxcpd.data.checks import known
@@ -113,7 +113,9 @@ def residuals(result: Record, data: Any, mode: str, prepared: bool) -> dict[str,
     found = _by_index(result, new.sets, mode, new)
     labels = {n: new.labels if mode == new.mode else result.labels.get((n, mode)) for n in found}
     return {
-        n: own if isinstance(own, list) else like_input(own, [(mode, labels[n])], data)
+        n: own
+        if isinstance(own, list)
+        else like_input(own, [(mode, labels[n])], given_sets(result, data))
         for n, own in found.items()
     }
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcpd.analysis.as_fitted import as_fitted, has_offset_along
+from jaxcpd.analysis.as_fitted import as_fitted, given_sets, has_offset_along
 from jaxcpd.analysis.damping import damped
 from jaxcpd.analysis.new_slices import NewSlices
 from jaxcpd.analysis.reweighted import Observed, scored
@@ -114,7 +114,7 @@ def transform(result: Record, data: Any, mode: str | None, prepared: bool) -> An
     new = cohort(result, data, mode, prepared)
     columns = "component" + "_" * (new.mode == "component")
     axes = [(new.mode, new.labels), (columns, np.arange(new.scores.rows.shape[1]))]
-    return like_input(new.scores.rows, axes, data)
+    return like_input(new.scores.rows, axes, given_sets(result, data))
 
 
 def predict(
@@ -143,7 +143,7 @@ def predict(
     loss, modelled = _loss(result, new, name), dense(with_rows(result[name], modes, mode, own.rows))
     mean = in_original_units(_mean(loss, modelled), steps)
     if not std:
-        return like_input(mean, axes, data)
+        return like_input(mean, axes, given_sets(result, data))
     sizes = tuple(step for step in steps if step[0] == "scale")
     variance = _spread(result, name, mode, own.covariances)
     if isinstance(loss, Likelihood):
@@ -157,7 +157,9 @@ def predict(
         )
     deviation = in_original_units(np.sqrt(variance), sizes)
     deviation[np.isnan(mean)] = np.nan
-    return like_input(mean, axes, data), like_input(deviation, axes, data)
+    return like_input(mean, axes, given_sets(result, data)), like_input(
+        deviation, axes, given_sets(result, data)
+    )
 
 
 def like_input(values: np.ndarray, axes: list[tuple[str, np.ndarray | None]], data: Any) -> Any:

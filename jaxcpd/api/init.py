@@ -11,6 +11,7 @@ from jaxcpd.api.result import Result
 from jaxcpd.compression.full_loss import full_loss
 from jaxcpd.compression.surrogates import states_at, with_surrogates
 from jaxcpd.data.checks import known, listed
+from jaxcpd.data.evolving import stack_of
 from jaxcpd.linalg.arrays import Tree, double, on_host, unit
 from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.products import Memo
@@ -102,6 +103,7 @@ def _checked(name: str, model: Any, lengths: list[int], rank: int, dtype: np.dty
     if not isinstance(model, tuple | list) and not hasattr(model, "factors"):
         raise TypeError(f"{what} must be a pair (weights, factors).")
     weights, factors = model
+    factors = list(map(stack_of, factors))
     arrays = [np.asarray(x) for x in (np.ones(rank) if weights is None else weights, *factors)]
     shapes = [(rank,), *((length, rank) for length in lengths)]
     if [array.shape for array in arrays] != shapes:

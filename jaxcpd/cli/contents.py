@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from jaxcpd.data.dataset import Data
 from jaxcpd.data.entries import Entries
+from jaxcpd.data.stack import Stack
 from jaxcpd.data.stored import in_memory
 from jaxcpd.io.saved_names import as_text
 from jaxcpd.results.summary import table
@@ -26,17 +26,19 @@ def contents(data: Mapping[str, Data]) -> str:
         if own.slices:
             row = rows[1 + own.modes.index(own.slices.mode)]
             row[1:] = own.slices.describe(), f"evolves by {own.slices.by}"
-        blocks.append("\n  ".join([f"{name}: {', '.join(_facts(own.values))}", *table(rows)]))
+        blocks.append("\n  ".join([f"{name}: {', '.join(_facts(own))}", *table(rows)]))
     return "\n\n".join(blocks)
 
 
-def _facts(values: Any) -> list[str]:
+def _facts(data: Data) -> list[str]:
+    values = data.values
     facts = [" x ".join(map(str, values.shape)), str(values.dtype)]
     if isinstance(values, Entries):
         rest = "missing" if values.missing else "zero"
         return [*facts, f"{len(values.values):,} entries listed and the rest {rest}"]
     if math.prod(values.shape) > _SCANNED:
         return facts
+    values = Stack.of(values, data.slices.axes(data.modes)) if data.slices else values
     values = np.asarray(in_memory(values))
     seen = values[~np.isnan(values)]
     if seen.size and seen.dtype.kind != "c":

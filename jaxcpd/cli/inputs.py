@@ -219,7 +219,7 @@ class Inputs:
         targets, is_table = [name, source, str(path)], holds_tables(path)
         has_views = is_data and is_table and path.is_file()
         settings = self._settings(targets, has_views)
-        evolving = self._evolving(targets) if is_data else None
+        evolving = self._evolving(targets, modes) if is_data else None
         try:
             found = cpd.read(path, variable, modes, **settings, evolving=evolving)
         except ValueError as error:
@@ -230,6 +230,9 @@ class Inputs:
             ]
             hints += ["--views COLUMN"] * ("views=" in str(error))
             hints += ["--evolving MODE:BY"] * ("evolving=" in str(error))
+            hints += [f"--evolving NAME=MODE:BY, since {name!r} has no such mode"] * (
+                "evolving names" in str(error)
+            )
             hints += ["FILE:VARIABLE"] * ("variable" in str(error))
             hints += ["--data NAME FILE MODES"] * (modes is None and "the modes" in str(error))
             if hints:
@@ -245,12 +248,16 @@ class Inputs:
         self._suited |= {(_SUITS[k], to) for k in suits if suits[k] for to in (None, *targets)}
         return found
 
-    def _evolving(self, targets: list[str]) -> dict[str, str] | None:
+    def _evolving(self, targets: list[str], modes: list[str] | None) -> dict[str, str] | None:
+        """Without a NAME, it passes over a data set that lacks a mode which another one has."""
         given = dict(map(targeted, self.options.evolving))
-        words = [given[target] for target in (*targets, None) if target in given]
-        if words and words[0].count(":") != 1:
-            raise UsageError(f"--evolving takes MODE:BY, as in time:sample, not {words[0]!r}.")
-        return dict([words[0].split(":")]) if words else None
+        for target in (target for target in (*targets, None) if target in given):
+            mode, colon, by = given[target].partition(":")
+            if not colon:
+                raise UsageError(f"--evolving takes MODE:BY, as in time:sample, not {mode!r}.")
+            named = {own.strip() for *_, words in self.options.data for own in words.split(",")}
+            return None if target is None and mode in named - set(modes or ()) else {mode: by}
+        return None
 
     def _settings(self, targets: list[str], has_views: bool) -> dict[str, Any]:
         self._targets += targets

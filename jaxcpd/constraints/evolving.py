@@ -14,10 +14,10 @@ from jaxcpd.constraints.unimodal import Unimodal
 from jaxcpd.couplings.block import Params
 from jaxcpd.couplings.cross_product import ALONE, CrossProduct
 from jaxcpd.couplings.maps import as_map
-from jaxcpd.linalg.arrays import Array, namespace
+from jaxcpd.linalg.arrays import Array, column_norms, namespace, sum_of_squares
 from jaxcpd.linalg.node import changed
 from jaxcpd.linalg.products import as_slices, as_stack
-from jaxcpd.linalg.solves import Quadratic, as_diagonal
+from jaxcpd.linalg.solves import Quadratic, as_diagonal, diagonal
 from jaxcpd.linalg.trees import repeat
 
 
@@ -55,6 +55,24 @@ def pull_towards(stack: Array, stiffness: Array) -> Quadratic:
     return Quadratic(as_diagonal(stiffness), as_stack(slices * stiffness[..., None, :]))
 
 
+def pulled(quadratic: Quadratic, goal: Array, stiffness: Array) -> Quadratic:
+    """The sum with `pull_towards`, be its Gram matrices for slices or for rows."""
+    grams, target = pull_towards(goal, stiffness)
+    grams = namespace(grams).repeat(grams, quadratic.gram.shape[-3] // grams.shape[-3], axis=-3)
+    return quadratic.plus(Quadratic(grams, target))
+
+
+def stiffness_for(quadratic: Quadratic, stack: Array, count: int) -> Array:
+    """From the curvature in each of so many slices' columns, with a floor for faint ones."""
+    squares, (share, floor) = column_norms(stack)[..., None, :] ** 2, defaults.SPLITTING_PULL
+    each = as_slices(diagonal(quadratic.gram), count).mean(axis=-2) * squares
+    return share * (each + floor * each.mean(axis=-1, keepdims=True)) / squares
+
+
+def squared_gap(stack: Array, stiffness: Array) -> Array:
+    return sum_of_squares(as_slices(stack, stiffness.shape[-2]) * stiffness[..., None, :] ** 0.5, 3)
+
+
 class UnimodalSlices(Unimodal):
     """Each slice's columns have one peak, over the rows that are `present`."""
 
@@ -88,7 +106,7 @@ def on_slices(
         return changed(constraint, differences=_differences(present, labels, constraint.order))
     raise ValueError(
         f"{type(constraint).__name__} cannot act on {what}, which evolves. It takes NonNegative, "
-        "Unimodal, and Smooth without a graph. Name the other modes that it is for."
+        "Unimodal, Ridge, and Smooth without a graph. Name the other modes that it is for."
     )
 
 

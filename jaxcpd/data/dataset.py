@@ -1,5 +1,6 @@
 """A data set as the user describes it."""
 
+import functools
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcpd.data.checks import known
 from jaxcpd.data.entries import Entries
 from jaxcpd.data.evolving import Evolving, Ragged, check_modes, parse_evolving
 from jaxcpd.data.labels import as_index
@@ -61,8 +63,13 @@ class Data:
         self.labels: dict[int, np.ndarray] = {}
         if absent not in ("zero", "missing"):
             raise ValueError(f"absent must be 'zero' or 'missing', not {absent!r}.")
-        if evolving is not None and isinstance(values, list | tuple | Mapping):
-            modes, values = self._from_slices(values, modes, *parse_evolving(evolving), absent)
+        loss = as_loss(loss)
+        if evolving is not None and is_listed(values):
+            given = _slices(values, absent)
+            mode, by = parse_evolving(evolving)
+            modes, array = self._from_slices(given, _slice_labels(values, by), modes, mode, by)
+            beside = functools.partial(_beside, values, given, array)
+            values, sigma, loss = array, beside(sigma), loss and loss.with_offset(beside)
         elif is_xarray(values, "DataArray"):
             self.labels = {
                 axis: values.indexes[dim].to_numpy()
@@ -79,7 +86,7 @@ class Data:
         self.modes = _checked_modes(modes, len(self.values.shape))
         self.sigma = sigma
         self.weight, self.absent = weight, absent
-        self.loss = as_loss(loss)
+        self.loss = loss
         if evolving is not None:
             self.evolve(*parse_evolving(evolving))
 
@@ -93,14 +100,9 @@ class Data:
         return (self.slices, self.slices.axes(self.modes)) if self.slices else None
 
     def _from_slices(
-        self, given: Any, modes: Sequence[str] | None, mode: str, by: str, absent: Any
+        self, slices: Sequence["Data"], labels: np.ndarray | None, modes: Any, mode: str, by: str
     ) -> tuple[tuple[str, ...], Ragged]:
-        if not given:
-            raise ValueError("There are no slices.")
-        arrays = list(given.values() if isinstance(given, Mapping) else given)
-        slices = [own if isinstance(own, Data) else Data(own, absent=absent) for own in arrays]
         modes = _checked_modes((by, *slices[0].modes) if modes is None else modes, 0)
-        labels = _slice_labels(given, by)
         names = np.arange(len(slices)) if labels is None else labels
         values, self.labels, self.slices = joined(slices, names, modes, mode, by)
         self.labels |= {} if labels is None else {modes.index(by): labels}
@@ -120,12 +122,6 @@ class Data:
             names = self.labels.get(axis, np.arange(count))
             self.slices = Evolving(mode, by, names, np.full(count, length), rows)
 
-        def padded(given: Any) -> Any:
-            listed = isinstance(given, list | tuple) and np.ndim(given[0]) == len(shape) - 1
-            return in_memory(Ragged(list(map(as_array, given)), axis)) if listed else given
-
-        self.sigma, self.loss = padded(self.sigma), self.loss and self.loss.with_offset(padded)
-
     def __repr__(self) -> str:
         sigma = f"array of shape {np.shape(self.sigma)}" if np.ndim(self.sigma) else self.sigma
         return (
@@ -141,6 +137,48 @@ def _checked_modes(modes: Any, order: int) -> tuple[str, ...]:
             f"modes must be a string for each axis, such as ('sample', 'time'), not {modes!r}."
         )
     return tuple(map(str, modes))
+
+
+def is_listed(values: Any) -> bool:
+    """Whether slices come one by one. MATLAB's cells become arrays of objects."""
+    cells = isinstance(values, np.ndarray) and values.dtype == object and values.ndim == 1
+    return cells or isinstance(values, list | tuple | Mapping)
+
+
+def _slices(given: Any, absent: Any = "zero") -> list[Data]:
+    arrays = given.values() if isinstance(given, Mapping) else given
+    slices = [own if isinstance(own, Data) else Data(own, absent=absent) for own in arrays]
+    if not slices:
+        raise ValueError("There are no slices.")
+    if any(own.sigma is not None or own.loss or own.weight != 1 or own.steps for own in slices):
+        raise ValueError(
+            "A slice cannot have its own sigma, weight, loss, centring or scaling. Give those to "
+            "the whole data set; sigma may be a list."
+        )
+    return slices
+
+
+def _beside(values: Any, slices: Sequence[Data], whole: Ragged, given: Any) -> Any:
+    """Sigmas or offsets as one array, if they come as the `values` did that make up `whole`."""
+    if isinstance(given, Mapping) and isinstance(values, Mapping):
+        known(values, given, "The data", "slice of the sigmas or offsets")
+        given = [given[name] for name in values]
+    if (
+        not is_listed(given)
+        or isinstance(given, Mapping)
+        or np.ndim(given[0]) != len(whole.shape) - 1
+    ):
+        return given
+    arrays = _slices(given)
+    for own, slice_, kept in zip(arrays, slices, whole.slices):
+        labels = (np.array_equal(own.labels.get(k, x), x) for k, x in slice_.labels.items())
+        turned = own.modes != slice_.modes and sorted(own.modes) == sorted(slice_.modes)
+        if kept is not slice_.values or turned or not all(labels):
+            raise ValueError(
+                "With a list of sigmas or offsets, all slices and those must have their axes and "
+                "labels in one order. Sort them alike."
+            )
+    return in_memory(Ragged([own.values for own in arrays], whole.by))
 
 
 def _slice_labels(given: Any, by: str) -> np.ndarray | None:

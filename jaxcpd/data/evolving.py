@@ -10,7 +10,7 @@ import numpy as np
 from jaxcpd.data.checks import known
 from jaxcpd.data.stored import Values, in_memory
 from jaxcpd.linalg.arrays import Array
-from jaxcpd.linalg.products import as_slices
+from jaxcpd.linalg.products import as_slices, as_stack
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,6 +57,14 @@ def profiles(stack: np.ndarray, count: int) -> np.ndarray:
     """Each slice's B_k, from a result's factor of an evolving mode, which has unit norm in all."""
     slices = as_slices(stack, count)
     return slices * np.count_nonzero(~np.isnan(slices).all(axis=(1, 2))) ** 0.5
+
+
+def stack_of(factor: Any) -> Any:
+    """The inverse of `profiles` and `split`, if a factor is a list of matrices."""
+    if not (isinstance(factor, list | tuple) and factor and np.ndim(factor[0]) == 2):
+        return factor
+    slices = np.nan_to_num(in_memory(Ragged(list(map(np.asarray, factor)), 0)))
+    return as_stack(slices) / np.count_nonzero(slices.any(axis=(1, 2))) ** 0.5
 
 
 def parse_evolving(given: Any) -> tuple[str, str]:

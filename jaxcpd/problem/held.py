@@ -10,6 +10,7 @@ import numpy as np
 from jaxcpd.data.align import Labels
 from jaxcpd.data.checks import listed
 from jaxcpd.data.dataset import Steps
+from jaxcpd.data.evolving import stack_of
 from jaxcpd.data.labels import positions
 from jaxcpd.linalg.arrays import is_traced
 from jaxcpd.linalg.cp import CP
@@ -84,6 +85,7 @@ def local_models(objective: Objective, labels: Labels, models: Any, dtype: np.dt
         raise ValueError(f"There is no model for {listed(absent)}. Give one for every data set.")
     for term in objective.terms:
         (weights, factors), rank = models[term.name], objective.rank(term)
+        factors = list(map(stack_of, factors))
         shape = [objective.mode(mode).layout.member(term.name).length for mode in term.modes]
         if list(map(np.shape, factors)) != [(length, rank) for length in shape]:
             raise ValueError(

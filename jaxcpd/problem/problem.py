@@ -18,7 +18,7 @@ from jaxcpd.couplings.exact import Exact
 from jaxcpd.couplings.penalty import Penalty
 from jaxcpd.data.checks import known, positive
 from jaxcpd.data.checks import whole as whole_number
-from jaxcpd.data.dataset import as_array
+from jaxcpd.data.dataset import as_array, is_listed
 from jaxcpd.data.evolving import Ragged
 from jaxcpd.data.stored import Values
 from jaxcpd.forms.base import Form, Source
@@ -279,6 +279,8 @@ class Problem(Prepared):
     def _with_sigmas(self, sigmas: Mapping[str, Any]) -> "Problem":
         terms, forms = {term.name: term for term in self.objective.terms}, dict(self.forms or {})
         for name, sigma in sigmas.items():
+            if terms[name].evolving and is_listed(sigma):
+                raise ValueError(f"For a sigma for each entry of {name!r}, build a new Problem.")
             if not np.ndim(sigma):
                 sigma = positive(sigma, f"The sigma of data set {name!r}")
             form, sigma = terms[name].form.with_sigma(name, sigma)

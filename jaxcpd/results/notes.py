@@ -1,15 +1,18 @@
 """What a user must be told about a fitted model."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import jax
 import numpy as np
 
+from jaxcpd import defaults
 from jaxcpd.constraints.nonnegative import NonNegative
 from jaxcpd.constraints.orthogonal import Orthogonal
 from jaxcpd.constraints.smooth import Smooth
 from jaxcpd.data.align import Labels
 from jaxcpd.data.checks import listed
+from jaxcpd.forms.slices import Slices
 from jaxcpd.linalg.arrays import Tree, squared
 from jaxcpd.linalg.cp import CP, normalise
 from jaxcpd.objective.gauge import Solution, links
@@ -109,6 +112,28 @@ def on_gaps(objective: Objective, unseen: Unseen, labels: Labels) -> list[str]:
         if not _is_smoothed(objective.mode(slot[1]))
     ]
     return list(dict.fromkeys(notes))
+
+
+def on_slices(whole: Objective) -> list[str]:
+    """Too few slices for uniqueness, and slices with too few entries for their scores."""
+    notes: list[str] = []
+    for term in whole.terms:
+        if not isinstance(form := term.form, Slices) or form.slices is None:
+            continue
+        rank, rows, modes = whole.rank(term), form.present.sum(axis=1), map(whole.mode, term.modes)
+        free = not (whole.penalties or any(mode.shared or mode.constraints for mode in modes))
+        if free and rank > 1 and 1 < form.count < defaults.FEWEST_SLICES:
+            notes.append(
+                f"The model of {term.name!r} may not be unique: it has only {form.count} slices. "
+                "Add NonNegative(), or couple it to other data."
+            )
+        thin = form.observed(form.axes[0]) < rows * min(rank, math.prod(form.rows.shape[1:]))
+        if thin.any() and not whole.mode(form.slices.by).shared:
+            notes.append(
+                f"Slices {where(thin[:, None], form.slices.names)} of {term.name!r} have fewer "
+                "observations in a row than components, so their scores are one of many answers."
+            )
+    return notes
 
 
 def on_links(whole: Objective) -> list[str]:

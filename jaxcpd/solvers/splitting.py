@@ -11,11 +11,11 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from jaxcpd import defaults
-from jaxcpd.constraints.evolving import EqualCrossProducts, pull_towards
+from jaxcpd.constraints.evolving import EqualCrossProducts, pulled, squared_gap, stiffness_for
 from jaxcpd.constraints.placed import Constraints
 from jaxcpd.couplings.block import Params
 from jaxcpd.linalg.anderson import History
-from jaxcpd.linalg.arrays import Array, Scalar, Tree, column_norms, namespace, sum_of_squares
+from jaxcpd.linalg.arrays import Array, Scalar, Tree, namespace
 from jaxcpd.linalg.node import changed, recast
 from jaxcpd.linalg.products import Memo, as_slices, as_stack
 from jaxcpd.linalg.solves import Quadratic, diagonal
@@ -39,17 +39,10 @@ class Pulled(Mode):
         quadratics: Mapping[str, Quadratic],
         penalty: Callable[[Params], Array] | None = None,
     ) -> Params:
-        ((name, own),), (grams, target) = (
-            quadratics.items(),
-            pull_towards(self.goal, self.stiffness),
-        )
-        grams = namespace(grams).repeat(grams, own.gram.shape[-3] // grams.shape[-3], axis=-3)
-        own, constraints = own.plus(Quadratic(grams, target)), self.constraints
-        if (
-            penalty is not None
-            or constraints.boxed
-            or len(constraints.rough) < len(constraints.placed)
-        ):
+        ((name, own),), constraints = quadratics.items(), self.constraints
+        own = pulled(own, self.goal, self.stiffness)
+        smooth = penalty is not None or len(constraints.rough) < len(constraints.placed)
+        if smooth or constraints.boxed:
             return super().update(params, {name: own}, penalty)
         return {"latent": self._by_columns(own, params["latent"])}
 
@@ -66,7 +59,9 @@ class Pulled(Mode):
         return stack
 
     def cost(self, params: Params, batch: int = 0) -> Scalar:
-        return super().cost(params, batch) + _squared(params["latent"] - self.goal, self.stiffness)
+        return super().cost(params, batch) + squared_gap(
+            params["latent"] - self.goal, self.stiffness
+        )
 
 
 class _Carry(NamedTuple):
@@ -174,20 +169,15 @@ def _round(objective: Objective, state: Tree, pull: Array) -> tuple[Tree, Array]
         copies[name] = own.nearer(copies[name], stack + duals[name], stiffness[name])
         new = own.factor(copies[name])
         duals[name] = duals[name] + stack - new
-        change += sum(_squared(new - other, stiffness[name]) for other in (stack, olds[name]))
+        change += sum(squared_gap(new - other, stiffness[name]) for other in (stack, olds[name]))
     return (params, copies, duals), change
 
 
 def _stiffness(objective: Objective, params: Tree) -> dict[str, Array]:
-    """The data's curvature in each slice's columns, with a floor for those that it hardly sees."""
-    local, found, (share, floor) = objective.local(params), {}, defaults.SPLITTING_PULL
+    local, found = objective.local(params), {}
     for name, own in split_modes(objective).items():
         (offer,) = offers(objective, local, objective.mode(name), "exact", Memo()).values()
-        squares = column_norms(params["modes"][name]["latent"])[..., None, :] ** 2
-        each = as_slices(diagonal(offer.gram), len(own.coupling.present)).mean(axis=-2) * squares
-        found[name] = share * (each + floor * each.mean(axis=-1, keepdims=True)) / squares
+        found[name] = stiffness_for(
+            offer, params["modes"][name]["latent"], len(own.coupling.present)
+        )
     return found
-
-
-def _squared(stack: Array, stiffness: Array) -> Array:
-    return sum_of_squares(as_slices(stack, stiffness.shape[-2]) * stiffness[..., None, :] ** 0.5, 3)

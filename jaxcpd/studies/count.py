@@ -61,7 +61,8 @@ def count_shared(data: Any, mode: str, rank: Any) -> SharedCount:
     sets = gather(data)
     modes = all_modes(own.modes for own in sets.values())
     known([mode], modes, "count_shared", "mode")
-    problem = Problem(sets, rank, couplings={name: Independent() for name in modes if name != mode})
+    others = set(modes).difference([mode], *(own.evolving or () for own in sets.values()))
+    problem = Problem(sets, rank, couplings=dict.fromkeys(others, Independent()))
     terms = {term.name: term for term in problem.objective.terms}
     binder = Binder(terms, problem.forms, double(problem.dtype), False, ())
     found = binder.overlap(problem.objective.mode(mode).layout)

@@ -172,9 +172,17 @@ def test_a_folder_of_files_of_different_lengths(tmp_path, capsys, labels):
     )
 
     TABLE[:12].to_pandas().to_csv(tmp_path / "table.csv")
-    given = ["--data", "gc", str(folder), "sample,time,mz", "--evolving", "gc=time:sample"]
+    given = [
+        "--data",
+        "gc",
+        str(folder),
+        "sample,time,mz",
+        "--evolving",
+        "gc=" * labels + "time:sample",
+    ]
     given += ["--data", "table", str(tmp_path / "table.csv"), "sample,property"]
-    assert not main(["show", *given]) and "evolves by sample" in capsys.readouterr().out
+    assert not main(["show", *given])
+    assert "evolves by sample" in (shown := capsys.readouterr().out) and "%" not in shown
     assert not main(["fit", *given, "--rank", "3", "--out", str(tmp_path / "fit.nc"), "--no-cache"])
     assert (
         s.match(cpd.load(tmp_path / "fit.nc"), TRUTH._replace(amounts=TRUTH.amounts[:12]), "gc")
@@ -189,3 +197,37 @@ def test_a_long_table_of_patients_with_different_numbers_of_visits(tmp_path):
     pd.concat(each, names=s.MODES[:2]).stack().rename("value").to_csv(tmp_path / "long.csv")
     result = cpd.fit(cpd.read(tmp_path / "long.csv", "value", s.MODES, evolving=s.EVOLVING), 3)
     assert result.loss == pytest.approx(cpd.fit(s.data(TRUTH.slices[:6]), 3).loss, rel=1e-6)
+
+
+@pytest.mark.parametrize("loss", [None, cpd.Poisson()], ids=["squared", "counts"])
+def test_new_slices_get_non_negative_profiles_if_the_fitted_ones_had(loss):
+    rng, each = np.random.default_rng(0), zip(TRUTH.amounts[:6], TRUTH.profiles)
+    counts = [rng.poisson(300 * (b * a) @ TRUTH.spectra.T) for a, b in each]
+    result = cpd.fit(s.data(counts, loss=loss), 3, constraints=cpd.NonNegative(), starts=1)
+    np.testing.assert_allclose(result.transform(counts), result.latent("sample"), rtol=1e-3)
+    fitted, new = (result.residuals(own, "sample")["data"] for own in (counts, counts[:3]))
+    np.testing.assert_allclose(new, fitted[:3], rtol=1e-3)
+
+
+def test_as_many_other_runs_are_new_ones_and_factors_start_a_fit():
+    result = cpd.fit(s.data(np.array(TRUTH.slices[:12], object)), 3)
+    assert (abs(result.residuals(TRUTH.slices[12:], "sample")["data"] - 0.93) < 0.08).all()
+    model = cpd.CP(result["data"].weights, [result.factor("data", mode) for mode in s.MODES])
+    again = cpd.fit(s.data(TRUTH.slices[:12]), 3, init=model)
+    assert again.loss == pytest.approx(result.loss, rel=1e-9) and again.starts.steps[0] < 5
+
+
+def test_shared_components_are_counted():
+    table = cpd.Data(
+        s.table(np.c_[TRUTH.amounts[:, :2], np.arange(24) % 2]), ("sample", "property")
+    )
+    assert cpd.count_shared({"gc": s.data(TRUTH.slices), "table": table}, "sample", 3) == 2
+
+
+def test_too_few_slices_or_entries_are_noted():
+    with pytest.warns(cpd.FitWarning) as caught:
+        cpd.fit(s.data(TRUTH.slices[:2]), 3, starts=1)
+        thin = np.where(np.arange(20) < 2, TRUTH.slices[0], np.nan)
+        cpd.fit(s.data([thin, *TRUTH.slices[1:6]]), 3, starts=1, solver=cpd.ALS(max_steps=20))
+    words = " ".join(str(own.message) for own in caught)
+    assert "only 2 slices" in words and "Slices 0 of 'data' have fewer observations" in words

@@ -280,3 +280,20 @@ def test_bad_input_is_refused_by_the_name_of_its_slice_or_mode(arguments, words)
 def test_steps_that_take_the_slices_to_be_aligned_are_refused(step, mode):
     with pytest.raises(ValueError, match="would treat its slices as aligned"):
         step(s.data(s.runs().slices), mode)
+
+
+def test_sigmas_follow_their_slices_or_are_refused():
+    values = {
+        k: xr.DataArray(x, {"mz": np.arange(20)}, s.MODES[1:])
+        for k, x in enumerate(s.runs(5).slices)
+    }
+    sigmas = {k: 1 + k + 0 * values[k] for k in reversed(values)}
+    np.testing.assert_array_equal(s.data(values, sigma=sigmas).sigma[:, 0, 0], [1, 2, 3, 4, 5])
+    for given, sigma in (
+        (values | {2: values[2][:, ::-1]}, sigmas),
+        (values, sigmas | {2: sigmas[2].T}),
+    ):
+        with pytest.raises(ValueError, match="in one order"):
+            s.data(given, sigma=sigma)
+    with pytest.raises(ValueError, match="cannot have its own sigma"):
+        s.data([cpd.Data(x, sigma=1) for x in values.values()])
