@@ -346,6 +346,8 @@ CONSENSUS_TOL, CONSENSUS_ROUNDS = 1e-9, 100_000
 
 # Evolving modes
 
+SLICE_SAMPLE = 12
+"""A first look at one slice in so many makes the first bases good enough to be the last."""
 HELD = 0.9
 """Bases with this share of each leading direction serve the starts. Refinement does the rest."""
 CORRELATION_SCORING = 1.0, 1e-6, 40

@@ -50,33 +50,37 @@ def first_slice_cores(whole: Objective, size: int | None, around: Models | None)
 
 
 class SliceStep(NamedTuple):
-    """A model's `loadings`, and about the loss that the present `cores` keep it from shedding."""
+    """About the loss that the present `cores` keep a model from shedding.
+
+    If that is worth a pass, the next ones are to span its `loadings`.
+    """
 
     mode: Mode
     cores: SliceCores
-    loadings: np.ndarray
+    loadings: np.ndarray | None
     gain: float
 
     @classmethod
     def of(cls, cores: Objective, mode: Mode, params: Tree) -> "SliceStep":
         """Only loadings beyond the directions that were spanned can see what was lost.
 
-        If they were projected too, the rows of the cores tell where they would go if they were not.
+        If they were projected too, they need a round to be free. The cores tell where they will go.
         """
         term = cores.term(mode.layout.names[0])
         small, factors = cast(Slices, term.form), on_host(cores.local(params)[term.name].factors)
         within, loadings = cast(SliceCores, small.within), _loadings(small, factors)
         if small.strays:
-            freed = as_stack(within.cores).T @ unit(small.merged(factors)[0])
-            return cls(mode, within, orthonormal(freed), np.inf)
-        beyond = squared(outside(within.spanned, loadings)).sum()
-        gain = term.precision * within.rival(cores.rank(term)) * beyond
-        return cls(mode, within, loadings, float(gain))
+            loadings = orthonormal(as_stack(within.cores).T @ unit(small.merged(factors)[0]))
+        share = within.rival(cores.rank(term)) * squared(outside(within.spanned, loadings)).sum()
+        worth = share > defaults.FINEST_SURROGATE * small.offset()
+        gain = np.inf if small.strays else float(term.precision * share * worth)
+        return cls(mode, within, loadings if worth else None, gain)
 
     def widened(self, whole: Objective, earlier: Any) -> dict[Slot, Any]:
         term = whole.term(self.mode.layout.names[0])
         form = cast(Slices, term.form)
-        return {_slot(term): form.over(_about(form, self.loadings, self.cores), narrow=False)}
+        cores = self.cores if self.loadings is None else _about(form, self.loadings, self.cores)
+        return {_slot(term): form.over(cores, narrow=False)}
 
 
 def _compressible(whole: Objective) -> list[tuple[Mode, Term]]:

@@ -31,9 +31,24 @@ class Survey(NamedTuple):
 
     @classmethod
     def of(cls, name: str, values: Values, axes: tuple[int, int], rank: int) -> "Survey":
-        """From one pass, which is also a step of subspace iteration."""
-        width = math.prod((given := Stack.of(values, axes)).shape[1:])
-        start, present = probe(width, min(rank + defaults.SPARE, width)), given.present.copy()
+        """From one pass, which is also a step of subspace iteration.
+
+        If the slices are many, that begins where one over a few of them has led.
+        """
+        given = Stack.of(values, axes)
+        width, count = math.prod(given.shape[1:]), len(given.present)
+        start = probe(width, min(rank + defaults.SPARE, width))
+        some = given.present & (np.arange(count) % defaults.SLICE_SAMPLE == 0)[:, None]
+        if count > 2 * defaults.SLICE_SAMPLE and some.any():
+            start = cls._over(name, Stack(values, axes, some), start).directions
+        found = cls._over(name, given, start)
+        if not (np.isnan(found.norm) or is_ordinary(found.norm)):
+            check_values(name, values)
+        return found
+
+    @classmethod
+    def _over(cls, name: str, given: Stack, start: np.ndarray) -> "Survey":
+        values, axes, present = given.values, given.axes, given.present.copy()
 
         def sums(k: int, rows: np.ndarray) -> tuple[float, np.ndarray]:
             rows = rows.reshape(len(rows), -1)
@@ -47,9 +62,7 @@ class Survey(NamedTuple):
         energy, image = 0.0, 0 * start.T
         for own, part in given.each(sums):
             energy, image = energy + own, image + part
-        if not (np.isnan(energy) or is_ordinary(energy**0.5)):
-            check_values(name, values)
-        directions = start if np.isnan(energy) else orthonormal(image.T)
+        directions = orthonormal(image.T) if is_ordinary(energy**0.5) else start
         return cls(Stack(values, axes, present), energy**0.5, directions)
 
 
