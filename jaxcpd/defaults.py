@@ -362,7 +362,7 @@ CORRELATED_RANK = 20
 SURE_START = 200, 1.4
 """From so many degrees of freedom, this multiple of the mean of chi-squared is four deviations."""
 WORTH_POLISHING = 3
-"""Sweeps may bring a start down to that from so many times as much. Most gain under a tenth."""
+"""Sweeps may bring a start down to that from so many times as much. They shed about a tenth."""
 WORTH_SIGNS = 1.5, 0.75
 """Slices change sign to multiply their overlap with another data set by the first, if it then
 reaches the second share. With one of pure noise it reaches 2 / pi."""
@@ -381,7 +381,7 @@ FEWEST_SLICES = 4
 BOUND_SQUARINGS = 3
 """The eighth root of a trace exceeds the largest of five equal eigenvalues by only a fifth."""
 PROCRUSTES_ROUNDS = 10
-"""Rounds that bring a nearby stack to equal cross products. Each leaves under half of the way."""
+"""Rounds that bring a nearby stack to equal cross products. It need not be the nearest."""
 SPLITTING = 1e-10, 1400
 """The tolerance and steps of AO-ADMM. Sound models take about 100."""
 SPLITTING_STARTS = 4
@@ -393,7 +393,7 @@ share of a slice's mean is added: more slows faint components, and less leaves t
 SPLITTING_DOUBLINGS = 100, 150, 10
 """After so many steps the pull doubles every so many more, up to so many times."""
 SPLITTING_SLACK = 1.5
-"""A leap is kept unless the next sweep moves this many times as far. With 1, half are lost."""
+"""A leap is kept unless the next sweep moves this many times as far. 1 can double the steps."""
 
 # Refinement
 

@@ -18,6 +18,7 @@ from jaxcpd.solvers.als import ALS
 from jaxcpd.solvers.base import Solver
 from jaxcpd.solvers.driver import Code, Status, advance, begin
 from jaxcpd.solvers.implicit import tangents
+from jaxcpd.solvers.splitting import split_modes
 from jaxcpd.solvers.sweep import sweep
 
 Solvers = tuple[Solver, ...]
@@ -41,7 +42,13 @@ def als_step(problem: Problem, params: Tree, update: Update = "exact") -> Tree:
     """One plain sweep of `ALS` over all modes. `jit` and `vmap` apply."""
     objective = problem.pure(params)
     choose(objective, ALS(update))
+    _check_unsplit(objective, "One sweep cannot keep to them. Use solve.")
     return compiled(sweep, objective, params, update=update)
+
+
+def _check_unsplit(objective: Objective, words: str) -> None:
+    for mode in split_modes(objective):
+        raise ValueError(f"The evolving mode {mode!r} has constraints, and so multipliers. {words}")
 
 
 @jax.custom_jvp
@@ -92,6 +99,7 @@ def _run(objective: Objective, solvers: Solvers, params: Tree) -> tuple[Tree, St
 @precise
 def _changes(arguments: tuple, changes: tuple) -> tuple[Tree, Tree]:
     objective, solvers, _ = arguments
+    _check_unsplit(objective, "There is then no implicit derivative.")
     if getattr(solvers[0], "update", "exact") != "exact":
         raise ValueError(
             f"{solvers[0].describe()} stops near an optimum rather than at one, so it has no "

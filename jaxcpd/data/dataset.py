@@ -163,11 +163,8 @@ def _beside(values: Any, slices: Sequence[Data], whole: Ragged, given: Any) -> A
     if isinstance(given, Mapping) and isinstance(values, Mapping):
         known(values, given, "The data", "slice of the sigmas or offsets")
         given = [given[name] for name in values]
-    if (
-        not is_listed(given)
-        or isinstance(given, Mapping)
-        or np.ndim(given[0]) != len(whole.shape) - 1
-    ):
+    listed = is_listed(given) and not isinstance(given, Mapping) and len(given)
+    if not listed or np.ndim(given[0]) != len(whole.shape) - 1:
         return given
     arrays = _slices(given)
     for own, slice_, kept in zip(arrays, slices, whole.slices):

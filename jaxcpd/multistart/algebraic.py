@@ -1,7 +1,6 @@
 """A start built from the data: one data set is decomposed, and hands its factors on."""
 
 import functools
-import itertools
 
 import numpy as np
 
@@ -117,16 +116,8 @@ class AlgebraicStarts:
     ) -> CP:
         rank, several = self.objective.rank(term), len(self.objective.terms) > 1
         polished = several or any(self.objective.mode(mode).constraints for mode in term.modes)
-        if (axes := term.form.evolving) and (
-            own := term.form.start(rank, fit_alone, rng, attempt, polished)
-        ):
-            scores = self.objective.mode(term.modes[axes[0]])
-            others = (
-                n for n in scores.layout.names if n != term.name and scores.coupling.shares_rows
-            )
-            for name in itertools.islice(others, 1):
-                own = turned(own, axes, agreeing(own[axes[0]], self._span_of(name, scores)))
-            return self._in_places(term, own, placed, rng, attempt)
+        if own := term.form.start(rank, fit_alone, rng, attempt, polished):
+            return self._in_places(term, self._with_signs(term, own), placed, rng, attempt)
         tensor, entry_weights, bases = approximation = self._approximation(term, cleaned)
         form = as_form(approximation)
         guesses = self._guesses(term, placed)
@@ -155,6 +146,16 @@ class AlgebraicStarts:
         for axis in held:
             factors[axis] = np.where(held[axis], guesses[axis], factors[axis])
         return CP(weights, factors)
+
+    def _with_signs(self, term: Term, factors: list[np.ndarray]) -> list[np.ndarray]:
+        """By itself, a data set cannot tell the sign of a slice. The next with those scores may."""
+        if (axes := term.form.evolving) is None:
+            return factors
+        scores = self.objective.mode(term.modes[axes[0]])
+        others = [name for name in scores.layout.names if name != term.name]
+        if not (others and scores.coupling.shares_rows):
+            return factors
+        return turned(factors, axes, agreeing(factors[axes[0]], self._span_of(others[0], scores)))
 
     def _in_places(
         self,

@@ -75,10 +75,8 @@ class Record:
         """
         known([name], self.models, "factor", "data set")
         known([mode], self.modes[name], "factor", f"mode of {name!r}")
-        factor, slices = (
-            self.models[name].factors[self.modes[name].index(mode)],
-            self.evolving.get(name),
-        )
+        factor = self.models[name].factors[self.modes[name].index(mode)]
+        slices = self.evolving.get(name)
         if slices is None or mode != slices.mode:
             return factor
         return slices.split(profiles(factor, len(slices.lengths)))

@@ -297,3 +297,36 @@ def test_sigmas_follow_their_slices_or_are_refused():
             s.data(given, sigma=sigma)
     with pytest.raises(ValueError, match="cannot have its own sigma"):
         s.data([cpd.Data(x, sigma=1) for x in values.values()])
+
+
+@pytest.mark.newest
+def test_a_penalty_sees_every_slices_profiles():
+    def early(models):
+        return 3e5 * jnp.sum(models["data"].factors[1].reshape(6, -1, 3)[:, :3] ** 2)
+
+    values = s.runs(6, 24, 8).slices
+    plain, result = (
+        cpd.fit(s.data(values, sigma=0.1), 3, penalties=own)
+        for own in ({}, {"early": cpd.Penalty(early)})
+    )
+    before, after = (
+        s.squared_error(values, s.modelled(own)) / 0.01
+        + 5e4 * sum(np.sum(b[:3] ** 2) for b in own.factor("data", "time"))
+        for own in (plain, result)
+    )
+    assert result.converged and result.loss == pytest.approx(after) and after < 0.99 * before
+    s.check_cross_products(result)
+
+
+@pytest.mark.long
+def test_solve_keeps_to_constraints_on_the_profiles_but_has_no_derivative():
+    with jax.enable_x64(True):
+        problem = cpd.Problem(s.data(s.runs(6, 24, 8).slices), 3)
+        positive = problem.replace(constraints=cpd.NonNegative())
+        params, status = cpd.solve(positive, start := positive.params(cpd.fit(problem)))
+        assert status.converged and positive.models(params)["data"].factors[1].min() >= 0
+        assert float(status.loss) == pytest.approx(cpd.fit(positive).loss, rel=1e-6)
+        with pytest.raises(ValueError, match="no implicit derivative"):
+            jax.grad(lambda x: cpd.solve(positive.replace(sigma={"data": x}), start)[1].loss)(1.0)
+        with pytest.raises(ValueError, match="One sweep cannot keep to them"):
+            cpd.als_step(positive, start)
