@@ -1,6 +1,6 @@
 """A data set with an evolving mode, as the rows of all its slices."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,9 +54,9 @@ class Flat(NamedTuple):
         """From a value for each index of its `axis` to one for each row of a mode's factor."""
         if self.present is None or self.axis(mode):
             return values
-        spread = np.zeros(self.present.shape)
+        spread: Any = np.zeros(self.present.shape)
         spread[self.present] = values
-        return spread.ravel() if mode in self.data.modes else spread @ np.ones(spread.shape[1])
+        return spread.ravel() if mode in self.data.modes else spread.sum(axis=1)
 
 
 def left_inverses(model: CP, axes: tuple[int, int], present: np.ndarray) -> list[np.ndarray]:

@@ -50,9 +50,9 @@ class StartTable:
             cores = stacked(list(map(objective.local, params)))
         cores = {term.name: on_host(cores[term.name]) for term in objective.terms}
         bases = {term.name: on_host(objective.bases(term)) for term in objective.terms}
-        for mode in map(objective.mode, objective.evolving):  # A file holds only plain bases.
-            (name,) = mode.layout.names
-            (axis,) = objective.term(name).axes(mode.name)
+        for mode in objective.evolving:  # A file holds only plain bases.
+            (name,) = objective.mode(mode).layout.names
+            (axis,) = objective.term(name).axes(mode)
             cores[name].factors[axis] = lift(bases[name][axis], cores[name].factors[axis])
             bases[name][axis] = None
         for term, axes in with_free_signs(objective):
