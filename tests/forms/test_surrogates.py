@@ -119,7 +119,7 @@ def test_a_surrogate_has_the_loss_and_the_gradient_of_its_model(order, sliced):
     rng, shape = np.random.default_rng(0), (30, 12, 9, 5)[:order]
     values = normal(rng, shape, True)
     values[(rng.random(shape) < 0.3) | (np.indices(shape)[0] == 2)] = np.nan
-    form = Streamed._over(Source("x", values, 2, fit_alone, cpd.Huber())).at_noise(0.5)
+    form = Streamed.over(Source("x", values, 2, fit_alone, cpd.Huber())).at_noise(0.5)
     factors, spare = ([normal(rng, (n, 2), True) / n for n in shape] for _ in range(2))
     state = form.linearised(factors, spare)
     if sliced:

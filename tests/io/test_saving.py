@@ -153,7 +153,7 @@ def test_the_format_has_every_field():
     with h5py.File(FIXTURE) as file:
         record = json.loads(file["jaxcpd/record"][...].tobytes())["dict"]
     added = "fused", "scored", "priors", "noise", "dispersion", "slopes", "preprocessing"
-    added += "say", "fitted", "discount", "errors", "losses", "history"
+    added += "say", "fitted", "discount", "errors", "losses", "history", "evolving"
     assert {*record, *added} == {field.name for field in dataclasses.fields(cpd.Result)}
     assert {*record["starts"]["dict"], "identified"} == {
         f.name for f in dataclasses.fields(StartTable)
