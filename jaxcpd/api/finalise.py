@@ -126,7 +126,7 @@ def finalise(found: Found, settings: dict[str, Any]) -> Result:
             *notes.on_rotation(objective),
             *mixed,
             *notes.on_gaps(objective, unseen, problem.labels),
-            *notes.on_slices(whole),
+            *notes.on_slices(whole, lifted),
             *notes.on_links(whole),
             *notes.on_dead(objective, held, problem.dispersion),
             *notes.on_hidden(fused, solution),

@@ -14,7 +14,7 @@ from jaxcpd.data.align import Labels
 from jaxcpd.data.checks import listed
 from jaxcpd.forms.slices import Slices
 from jaxcpd.linalg.arrays import Tree, squared
-from jaxcpd.linalg.cp import CP, normalise
+from jaxcpd.linalg.cp import CP, absorb, exceeds, normalise
 from jaxcpd.objective.gauge import Solution, links
 from jaxcpd.objective.mode import Mode
 from jaxcpd.objective.objective import Objective
@@ -114,8 +114,8 @@ def on_gaps(objective: Objective, unseen: Unseen, labels: Labels) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-def on_slices(whole: Objective) -> list[str]:
-    """Too few slices for uniqueness, and slices with too few entries for their scores."""
+def on_slices(whole: Objective, models: Mapping[str, CP]) -> list[str]:
+    """Too few slices for uniqueness, or too few entries for their scores or profiles."""
     notes: list[str] = []
     for term in whole.terms:
         if not isinstance(form := term.form, Slices) or form.slices is None:
@@ -126,6 +126,11 @@ def on_slices(whole: Objective) -> list[str]:
             notes.append(
                 f"The model of {term.name!r} may not be unique: it has only {form.count} slices. "
                 "Add NonNegative(), or couple it to other data."
+            )
+        if form.limit < np.inf and exceeds(form.merged(absorb(models[term.name])), form.limit):
+            notes.append(
+                f"The profiles of {term.name!r} separate its classes, so some log odds grow "
+                "without end and mean little. Add constraints=Ridge(0.001), or lower the rank."
             )
         thin = form.observed(form.axes[0]) < rows * min(rank, math.prod(form.rows.shape[1:]))
         if thin.any() and not whole.mode(form.slices.by).shared:

@@ -231,3 +231,10 @@ def test_too_few_slices_or_entries_are_noted():
         cpd.fit(s.data([thin, *TRUTH.slices[1:6]]), 3, starts=1, solver=cpd.ALS(max_steps=20))
     words = " ".join(str(own.message) for own in caught)
     assert "only 2 slices" in words and "Slices 0 of 'data' have fewer observations" in words
+
+
+def test_classes_that_the_profiles_separate_are_noted():
+    classes = [x[:, :6] > 0.1 for x in TRUTH.slices[:4]]
+    with pytest.warns(cpd.FitWarning) as caught:
+        cpd.fit(s.data(classes, loss=cpd.Bernoulli()), 2, starts=1, solver=cpd.ALS(max_steps=300))
+    assert any("separate its classes" in str(own.message) for own in caught)
