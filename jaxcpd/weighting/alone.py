@@ -41,7 +41,7 @@ class Alone(NamedTuple):
         enough = counts >= min(times * rank, max(rank + 1, share * size), size)
         # A regression with few entries to spare errs by more than their number says.
         shares = enough * (counts - rank * (1 - counts / size)) / size
-        trusted = max(1 - defaults.LEAST_FREEDOM / max(size - rank, 1), 0)
+        trusted = max(1 - defaults.LEAST_FREEDOM / max(_width(term, axis, rank) - rank, 1), 0)
         freedom = trusted * max(term.form.residual_freedom(rank), 0)
         return cls(
             pad(basis * strengths, (len(basis), rank)), shares, loadings(term, axis), freedom
@@ -70,6 +70,19 @@ class Alone(NamedTuple):
     @property
     def _energies(self) -> np.ndarray:
         return self.shares @ squared(self.scores)
+
+
+def _width(term: Term, axis: int, rank: int) -> float:
+    """The entries of a row that the components rest on. Only those can contradict its scores.
+
+    For a matrix it is the participation ratio of the columns' leverages, over the share
+    rank / (rank + 2) that Gaussian loadings would give. So many rare classes count as a few.
+    """
+    size, long = row_size(term, axis), long_axes(term, axis)
+    if len(long) != 1:
+        return size
+    leverages = squared(span_of(term, term.form, long[0], rank).basis).sum(axis=1)
+    return min(leverages.sum() * (leverages.sum() + 2) / (leverages @ leverages), size)
 
 
 def each_alone(
@@ -124,7 +137,12 @@ def row_size(term: Term, axis: int) -> float:
 
 
 def loadings(term: Term, axis: int) -> float:
-    return noise_edge([n for k, n in enumerate(term.form.extent) if k != axis and n > 1] or [1])
+    return noise_edge([term.form.extent[k] for k in long_axes(term, axis)] or [1])
+
+
+def long_axes(term: Term, axis: int) -> list[int]:
+    """The other axes that have more than one index."""
+    return [k for k, n in enumerate(term.form.extent) if k != axis and n > 1]
 
 
 def is_narrow(whole: Objective, term: Term, axis: int) -> bool:

@@ -17,7 +17,7 @@ from jaxcpd.linalg.arrays import hermitian, squared
 from jaxcpd.objective.mode import Mode
 from jaxcpd.objective.objective import Objective
 from jaxcpd.objective.term import Term
-from jaxcpd.weighting.alone import Alone, row_size
+from jaxcpd.weighting.alone import Alone, long_axes, row_size
 
 
 class Comparison(NamedTuple):
@@ -74,9 +74,9 @@ class Comparison(NamedTuple):
 
 def is_table(whole: Objective, term: Term, mode: Mode) -> bool:
     """Whether it is a matrix, or has so few entries in a row that it may as well be one."""
-    (axis,), lengths = term.axes(mode.name), term.form.shape
+    (axis,) = term.axes(mode.name)
     small = row_size(term, axis) < defaults.SMALL_ROW * (whole.rank(term) + defaults.LEAST_FREEDOM)
-    return small or sum(n > 1 for k, n in enumerate(lengths) if k != axis) < 2
+    return small or len(long_axes(term, axis)) < 2
 
 
 def compare(
@@ -135,7 +135,7 @@ def judged(
             smaller = sizes[name] < sizes[judge]
             if not alone[name].freedom:
                 yields = smaller or won > 0
-            elif smaller and won < defaults.CONTRADICTED * alone[judge].freedom:
+            elif smaller and won < defaults.CONTRADICTED * freedom[0] * (1 - whiteness(judge)):
                 yields = False
             else:
                 yields = won > lost or (won > 0 and won * whiteness(judge) > lost * whiteness(name))
