@@ -168,7 +168,7 @@ SMALL_ROW = 4
 """A tensor is a table up to so many times a narrow one's width, as classes over visits are."""
 CONTRADICTED = 0.1
 """A table that has a residual of its own yields to a larger data set only if it adds this share to
-that one's residual. Real data sets always disagree a little: serology's by 0.02."""
+that one's residual, unless that is white. Real data sets always disagree: serology's by 0.02."""
 NOISE_MARGIN = 0.3
 """Noise's strongest direction stays within this share of the usual spread above its expectation."""
 DISAGREEMENT = 0.5, 3

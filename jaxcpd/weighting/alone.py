@@ -48,6 +48,11 @@ class Alone(NamedTuple):
         )
 
     @property
+    def threshold(self) -> float:
+        """The energy below which a direction is lost in the noise."""
+        return math.sqrt(np.count_nonzero(self.shares) * self.loadings)
+
+    @property
     def signal(self) -> np.ndarray:
         """The energy t behind each direction; zero if noise alone could have given it.
 
@@ -55,9 +60,14 @@ class Alone(NamedTuple):
         covariance model. By chance it goes somewhat further, so a margin is taken off first.
         """
         rows, loadings = np.count_nonzero(self.shares), self.loadings
-        least = 2 * math.sqrt(rows * loadings)
+        least = 2 * self.threshold
         excess = self._energies - rows - loadings - defaults.NOISE_MARGIN * least
         return np.where(excess > least, (excess + abs(excess**2 - least**2) ** 0.5) / 2, 0)
+
+    @property
+    def is_noise(self) -> bool:
+        """Whether most rows could be scored, and yet no direction stands clear."""
+        return 2 * np.count_nonzero(self.shares) > len(self.shares) and not self.signal.any()
 
     @property
     def whitened(self) -> np.ndarray:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from jaxcpd.linalg.node import changed
 from jaxcpd.multistart.executor import Executor
 from jaxcpd.objective.objective import Objective
-from jaxcpd.weighting.alone import each_alone, sharers, whiteness
+from jaxcpd.weighting.alone import each_alone, is_narrow, sharers, whiteness
 from jaxcpd.weighting.tables import is_table, judged
 from jaxcpd.weighting.wide import discount, outweighed
 
@@ -26,6 +26,9 @@ def weighed(
             white = functools.cache(functools.partial(whiteness, whole, mode, executor))
             for name, gain in judged(whole, mode, tables, untold, alone, white).items():
                 gains[name] = max(gains.get(name, 0), gain)
+            for table in (t for t in tables if alone[t.name].is_noise):
+                if not is_narrow(whole, table, *table.axes(mode.name)):
+                    wide[table.name] = outweighed(whole, table, mode, 0)
             for name, others in wide.items():
                 own = discount(name, [n for n in others if n not in gains], alone, white)
                 discounts[name] = min(discounts[name], own * gains.get(name, 1) ** 2)

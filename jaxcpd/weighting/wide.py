@@ -14,13 +14,13 @@ from jaxcpd.objective.term import Term
 from jaxcpd.weighting.alone import Alone, is_narrow, loadings, sharers
 
 
-def outweighed(whole: Objective, term: Term, mode: Mode) -> list[str]:
-    """The data sets that it is far wider than. A narrow one has no scores to defend."""
+def outweighed(whole: Objective, term: Term, mode: Mode, times: float = defaults.WIDE) -> list[str]:
+    """The data sets that it is so many times wider than. A narrow one has no scores to defend."""
     (axis,), found = term.axes(mode.name), []
-    for other in sharers(whole, mode):
+    for other in (other for other in sharers(whole, mode) if other is not term):
         (own,) = other.axes(mode.name)
         most = max(loadings(other, own), other.form.shape[own])
-        if loadings(term, axis) > defaults.WIDE * most and not is_narrow(whole, other, own):
+        if loadings(term, axis) > times * most and not is_narrow(whole, other, own):
             found.append(other.name)
     return found if all(map(mode.coupling.aligns, [term.name, *found])) else []
 
@@ -34,7 +34,8 @@ def discount(
     """That of its weakest component, unless more would do the others' weakest no harm.
 
     At a weight w, white noise adds a share w^2 m / t to the variance of scores of energy t. Other
-    noise adds more, and a component counts only as far as it stands above that.
+    noise adds more, and a component counts only as far as it stands above that. With no clear
+    component it has nothing to lose, so it also spares those that the others only just hold.
     """
     own, clear = alone[name], [t for other in others for t in alone[other].signal if t]
     weakest, spread = own.signal.min(), 2 * math.sqrt(len(own.shares) * own.loadings)
@@ -42,6 +43,8 @@ def discount(
         return 1.0
     excess = whiteness(name) ** -0.5
     weakest = max(weakest - (excess > 1) * excess * spread, 0)
+    if own.is_noise:
+        clear += [alone[other].threshold for other in others if not alone[other].signal.all()]
     harmless = math.sqrt(defaults.HARMLESS * min(clear) / own.loadings) / excess
     weight = max(weakest / (weakest + own.loadings), harmless)
     return float(weight) if weight < defaults.WORTH_DISCOUNTING else 1.0

@@ -44,6 +44,27 @@ def test_an_informative_table_helps_a_noisy_tensor(kind, width):
 
 @quiet
 @pytest.mark.parametrize(
+    "kind, width", [("percentages", 50), ("percentages", 400), ("classes", 50), ("classes", 2000)]
+)
+def test_many_shares_or_classes_do_not_overrule_a_noisy_tensor(kind, width):
+    """Their leading directions are a few large entries, which leave no residual."""
+    changes = []
+    for seed in range(5):
+        data, factors = beside(kind, width, 1, 2.5, seed)
+        alone, coupled = (match(cpd.fit(d, 3), factors) for d in ({"t": data["t"]}, data))
+        changes.append(coupled - alone)
+    assert min(changes) > -0.02 and np.mean(changes) > -0.002
+
+
+@quiet
+def test_a_table_of_noise_is_discounted_only_beside_a_noisy_tensor():
+    clean, noisy = (cpd.fit(beside("noise", 50, tensor_noise=n)[0], 3) for n in (0.5, 4))
+    assert clean.discount == {"t": 1, "y": 1}
+    assert noisy.discount["t"] == 1 and noisy.discount["y"] < 0.6
+
+
+@quiet
+@pytest.mark.parametrize(
     "change",
     [
         "gaps",
