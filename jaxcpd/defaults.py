@@ -230,6 +230,11 @@ HORIZON = 10
 STRAGGLING, AGREED_ERROR = 2, 1e-3
 """Once most starts, so random ones too, agree to this share of the cores' error, the rest have this
 many times as many steps to catch up."""
+MERGED, COMPARED_STARTS = 2e-3, 32
+"""Starts are one if each component is within this share of its energy of the other's, as at a
+cosine of 0.999. So many of the best are compared at once; the rest move up as those merge."""
+BETWEEN_MERGES = 5, 0.15
+"""A comparison costs about a step. It is made after so many, or this share of those so far."""
 TIE = 1e-10
 """Losses this close, as a share, differ only by tolerance and rounding."""
 AT_BEST = 1e-6
@@ -295,6 +300,8 @@ ROWS_AT_ONCE, RANK_AT_ONCE = 200, 16
 """From so many rows, and up to this rank, NumPy solves them all faster than LAPACK."""
 EXACT_FIT = 1e-27
 """The share of the data's squared norm that double precision cannot tell from an exact fit."""
+CANCELLATION = 2e-12
+"""The share of that norm above which a difference of such numbers has three good digits."""
 STATIONARY, STALL_MARGIN = 1e-6, 1000
 """A gradient is small if it promises under this share of the loss, or so many times the tolerance
 or the rounding. The margin is for solvers that come to rest less sharply than ALS."""

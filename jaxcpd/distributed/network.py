@@ -165,8 +165,9 @@ class NetworkALS(ALS):
     def shortfall(self, objective: Any, params: Tree) -> Scalar:
         return objective.shortfall(params)
 
-    def _sweep(self, objective: Any, params: Tree) -> Tree:
-        return objective.sweep(params, self.update)
+    def _swept(self, objective: Any, params: Tree, before: Array) -> tuple[Tree, Array]:
+        params = objective.sweep(params, self.update)
+        return params, objective.error(params)
 
     def _leap(self, past: History) -> Array:
         return past.momentum()

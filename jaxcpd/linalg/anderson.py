@@ -17,7 +17,7 @@ class History(NamedTuple):
     moves: Array
     """How the latest steps' outputs differed from the ones before, newest first."""
     changes: Array
-    """The same for their residuals. Only those within the streak are of use."""
+    """The same for their residuals. Those from before the streak are zero."""
 
     @classmethod
     def empty(cls, point: Array, depth: int) -> "History":
@@ -26,21 +26,27 @@ class History(NamedTuple):
         return cls(xp.zeros(batch, np.int32), 0 * point, none, none)
 
     def after(self, move: Array, residual: Array, gained: Array | bool) -> "History":
-        changes = _pushed(residual - self.residual, self.changes)
-        return History((self.streak + 1) * gained, residual, _pushed(move, self.moves), changes)
+        streak, changes = (
+            (self.streak + 1) * gained,
+            _pushed(residual - self.residual, self.changes),
+        )
+        xp, kept = namespace(streak), streak > 1
+        if xp is not np:
+            changes = xp.where(kept[..., None, None], changes, 0)
+        elif not kept.all():
+            changes[~kept] = 0
+        return History(streak, residual, _pushed(move, self.moves), changes)
 
     def leap(self) -> tuple[Array, Array]:
         """The mixture of the latest moves that would cancel the residual if all were linear.
 
         Near a saddle or in a swamp that points back uphill, so it comes with whether it leads on.
         """
-        xp, residual = namespace(self.streak), self.residual[..., None]
-        changes = xp.conjugate(self.changes)  # A copy, for the reason given at `products._gram`.
-        recent = self.streak[..., None, None] > np.arange(1, changes.shape[-2] + 1)
-        overlaps = xp.where(recent & recent.mT, (changes @ self.changes.mT).real, 0)
-        mixture = xp.where(recent, -(changes @ residual).real.mT, 0) @ invert(overlaps)
-        leap = mixture @ self.moves
-        return leap[..., 0, :], (leap.conj() @ residual).real[..., 0, 0] > 0
+        dot, changes = namespace(self.streak).vecdot, self.changes[..., None, :, :]
+        overlaps = dot(self.changes[..., None, :], changes).real
+        mixture = -dot(changes, self.residual[..., None, None, :]).real @ invert(overlaps)
+        leap = (mixture @ self.moves)[..., 0, :]
+        return leap, dot(leap, self.residual).real > 0
 
     def momentum(self) -> Array:
         """Nesterov's share of the last move."""

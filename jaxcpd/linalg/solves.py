@@ -34,6 +34,11 @@ class Quadratic(NamedTuple):
         """Minus half the gradient."""
         return self.target - times_gram(factor, self.gram)
 
+    def value(self, factor: np.ndarray) -> np.ndarray:
+        """The loss less its constant, on NumPy."""
+        slope = times_gram(factor, self.gram) - 2 * self.target
+        return np.einsum("...ij,...ij->...", factor.conj(), slope).real
+
     def change(self, old: Array, new: Array, batch: int = 0) -> Array:
         """The loss at `new` less that at `old`, with no cancellation of large numbers."""
         step = new - old

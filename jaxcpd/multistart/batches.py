@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from jaxcpd import defaults
 from jaxcpd.linalg.arrays import Tree, phase
 from jaxcpd.linalg.trees import each_row, joined, replaced_rows, rows_of
 from jaxcpd.multistart.executor import Executor
+from jaxcpd.multistart.merging import Clusters, can_merge, followed
 from jaxcpd.multistart.placement import Placement
 from jaxcpd.multistart.starts import StartingPoints
 from jaxcpd.objective.degeneracy import excess
@@ -34,85 +35,143 @@ class Start(NamedTuple):
         )
 
 
-def run_starts(
-    objective: Objective,
-    solver: Solver,
-    points: StartingPoints,
-    placement: Placement,
-    executor: Executor,
-    horizon: int | None,
-    hopeless: Callable[[Objective, Tree, int], bool] | None = None,
-) -> Iterator[tuple[dict[int, Start], float]]:
-    """Run every start to its end, making each when there is room for it.
+class Run:
+    """Every start to its end, each made when there is room for it.
 
-    After each chunk of steps, it yields the starts that have ended and the share of work done. A
-    start is lost once it could not catch the leader by step `horizon` at its present pace. Batches
-    and chunks depend on shapes alone, so the answer does not depend on the machine's speed or
-    cores. If the leader is slow and found `hopeless`, all starts under way end as degenerate.
+    With a `horizon`, a start is lost once it could not catch the leader by that step at its present
+    pace, and starts that meet are merged. Batches and chunks depend on shapes alone, so the answer
+    does not depend on the machine's speed or cores. If the leader is slow and found `hopeless`, all
+    starts under way end as degenerate.
+
+    Attributes:
+        ended: By number. One that was merged is as it stood then.
+        follows: For each of those, the start that it met.
     """
-    room, shortest, longest = _sizes(objective, solver, placement)
-    offset, chunk, converged = float(objective.offset), shortest, list[tuple[float, int]]()
-    under_way, numbers, made, best_ended = list[State](), np.arange(0), 0, np.inf
-    check, trails = defaults.HOPELESS_STEPS, collections.defaultdict[int, list[np.ndarray]](list)
-    while made < len(points) or len(numbers):
-        vacant = (max(room, placement.width) - len(numbers)) // placement.width * placement.width
-        if new := range(made, min(len(points), made + vacant)):
-            params = _made(objective, solver, points, new, placement, longest + 1)
-            under_way.append(placement.begin(params, rows_of(points.frequencies, new)))
-            numbers, made = np.append(numbers, new), new.stop
-        before = joined(under_way)
-        trail = np.zeros((len(numbers), longest + 1))
-        states = placement.advance(before._replace(trail=trail), chunk)
-        for number, row, old, now in zip(
-            numbers.tolist(), np.asarray(states.trail), before.steps, states.steps
-        ):
-            trails[number].append(row[np.arange(old + 1, now + 1) % len(row)] + offset)
-        states = states._replace(trail=None)
-        errors, steps, codes = states.iterate.error, states.steps, states.code.copy()
-        losses = np.where(codes == Code.NON_FINITE, np.inf, errors) + offset
+
+    def __init__(
+        self,
+        objective: Objective,
+        solver: Solver,
+        points: StartingPoints,
+        placement: Placement,
+        executor: Executor,
+        horizon: int | None,
+        hopeless: Callable[[Objective, Tree, int], bool] | None = None,
+    ) -> None:
+        self.objective, self.solver, self.points = objective, solver, points
+        self.placement, self.executor = placement, executor
+        self.horizon, self.hopeless, self.check = horizon, hopeless, defaults.HOPELESS_STEPS
+        self.offset, self.clusters = float(objective.offset), Clusters(objective)
+        self.merges = bool(horizon) and executor.holds_all and can_merge(objective)
+        self.ended, self.follows = dict[int, Start](), self.clusters.follows
+        self.trails = collections.defaultdict[int, list[np.ndarray]](list)
+        self.marks = np.full(len(points), np.inf)  # Each start's error after the last chunk.
+
+    def chunks(self) -> Iterator[float]:
+        """Take the steps, and after each chunk of them yield the share of the work that is done."""
+        objective, solver, points = self.objective, self.solver, self.points
+        room, shortest, self.longest = _sizes(objective, solver, self.placement)
+        chunk, made, numbers, under_way = shortest, 0, np.arange(0), list[State]()
+        while made < len(points) or len(numbers):
+            placement, width = self.placement, self.placement.width
+            vacant = (max(room, width) - len(numbers)) // width * width
+            if new := range(made, min(len(points), made + vacant)):
+                params = _made(objective, solver, points, new, placement, self.longest + 1)
+                under_way.append(placement.begin(params, rows_of(points.frequencies, new)))
+                numbers, made = np.append(numbers, new), new.stop
+            before = len(self.ended) - len(self.follows)
+            numbers, states = self._chunk(numbers, joined(under_way), chunk)
+            under_way, done = [], float(len(self.ended))
+            if len(numbers):
+                self.placement, states = placement.after(states)
+                under_way, done = [states], done + states.steps.sum() / max(solver.max_steps, 1)
+            # Chunks are short while starts keep ending, and grow while none does.
+            ending = len(self.ended) - len(self.follows) > before
+            chunk = max(chunk // 2, shortest) if ending else min(2 * chunk, self.longest)
+            yield done / len(points)
+
+    def _chunk(self, numbers: np.ndarray, states: State, chunk: int) -> tuple[np.ndarray, State]:
+        """The starts that still run after so many steps. On NumPy they may merge on the way."""
+        left = chunk
+        while left and len(numbers):
+            merges = self.merges and (len(numbers) > 1 or bool(self.clusters))
+            count = min(left, self.placement.between_merges(states)) if merges else left
+            states, left = self._advanced(numbers, states, count), left - count
+            losses = self.offset + np.where(
+                states.code == Code.NON_FINITE, np.inf, states.iterate.error
+            )
+            if merges:
+                self._merge(numbers, states, losses)
+            if not left:
+                self._give_up(numbers, states, losses, chunk)
+            if not (running := states.code == Code.RUNNING).all():
+                self._end(numbers[~running], rows_of(states, ~running), losses[~running])
+                numbers, states = numbers[running], rows_of(states, running)
+        return numbers, states
+
+    def _advanced(self, numbers: np.ndarray, before: State, count: int) -> State:
+        """With codes that may be written to."""
+        trail = np.zeros((len(numbers), self.longest + 1))
+        states = self.placement.advance(before._replace(trail=trail), count)
+        order = (before.steps[:, None] + np.arange(1, count + 1)) % trail.shape[1]
+        rows = np.asarray(states.trail)[np.arange(len(numbers))[:, None], order] + self.offset
+        for number, row, taken in zip(numbers.tolist(), rows, states.steps - before.steps):
+            self.trails[number].append(row[:taken])
+        return states._replace(trail=None, code=states.code.copy())
+
+    def _merge(self, numbers: np.ndarray, states: State, losses: np.ndarray) -> None:
+        every = numbers, losses, self.placement.params(states)
+        if (converged := states.code == Code.CONVERGED).any():
+            self.clusters.add(*rows_of(every, converged))
+        if (running := states.code == Code.RUNNING).any():
+            for number in self.clusters.merge(*every if running.all() else rows_of(every, running)):
+                states.code[numbers == number] = Code.LOST
+
+    def _give_up(self, numbers: np.ndarray, states: State, losses: np.ndarray, chunk: int) -> None:
+        """End the starts that are lost or degenerate, by their pace over the last chunk."""
+        objective, (errors, steps, codes) = self.objective, (states.iterate.error, *states[1:3])
         with np.errstate(invalid="ignore"):
-            paces = np.where(before.steps > 0, before.iterate.error - errors, np.inf) / chunk
-        best = min(best_ended, losses.min())
-        converged += zip(errors[codes == Code.CONVERGED], steps[codes == Code.CONVERGED])
-        last = horizon and min(horizon, _time_allowed(converged, best - offset, len(points)))
+            paces = (self.marks[numbers] - errors) / chunk
+        self.marks[numbers] = errors
+        best = min([losses.min(), *(start.loss for start in self.ended.values())])
+        last = self.horizon and min(self.horizon, self._time_allowed(best))
+        slow = defaults.WORTH_WAITING * self.solver.effort() / defaults.PATIENCE
         for k in np.flatnonzero((codes == Code.RUNNING) & (paces > 0) & (paces < np.inf)):
             if last and losses[k] - best > paces[k] * max(last - steps[k], chunk):
                 codes[k] = Code.LOST
-            elif (
-                paces[k] * defaults.PATIENCE < defaults.WORTH_WAITING * losses[k] * solver.effort()
-            ):
-                params = rows_of(placement.params(rows_of(states, [k])), 0)
-                if max(executor.total(excess(objective, params)).values()) > defaults.DIVERGED:
+            elif paces[k] < slow * losses[k]:
+                sizes = self.executor.total(excess(objective, self._params(states, k)))
+                if max(sizes.values()) > defaults.DIVERGED:
                     codes[k] = Code.DEGENERATE
         k = losses.argmin()
-        if hopeless and codes[k] == Code.RUNNING and losses[k] <= best and steps[k] >= check:
-            check, params = 2 * steps[k], rows_of(placement.params(rows_of(states, [k])), 0)
-            if hopeless(objective, params, int(steps[k])):
+        leads = codes[k] == Code.RUNNING and losses[k] <= best
+        if self.hopeless and leads and steps[k] >= self.check:
+            self.check = 2 * steps[k]
+            if self.hopeless(objective, self._params(states, k), int(steps[k])):
                 codes[codes == Code.RUNNING] = Code.DEGENERATE
-        running, ended = codes == Code.RUNNING, {}
-        if not running.all():
-            best_ended = min(best_ended, losses[~running].min())
-            ends = each_row(placement.params(rows_of(states, ~running)))
-            for k, params in zip(np.flatnonzero(~running), ends):
-                history = ((solver.describe(), np.concatenate(trails.pop(int(numbers[k])))),)
-                ended[int(numbers[k])] = Start(
-                    params, float(losses[k]), int(steps[k]), Code(codes[k]), history
-                )
-            states, numbers = rows_of(states, running), numbers[running]
-        under_way = []
-        if len(numbers):
-            placement, states = placement.after(states)
-            under_way = [states]
-        # Chunks are short while starts keep ending, and grow while none does.
-        chunk = max(chunk // 2, shortest) if ended else min(2 * chunk, longest)
-        done = made - len(numbers) + steps[running].sum() / max(solver.max_steps, 1)
-        yield ended, done / len(points)
 
+    def _time_allowed(self, best: float) -> float:
+        """The steps that the other starts get, once most have converged to the best loss."""
+        limit = best + defaults.AGREED_ERROR * abs(best - self.offset)
+        ends = ((own, self.ended.get(followed(self.follows, k))) for k, own in self.ended.items())
+        steps = [
+            own.steps
+            for own, end in ends
+            if end and end.code == Code.CONVERGED and end.loss <= limit
+        ]
+        agreed = len(steps) > max(len(self.points) / 2, 2)
+        return defaults.STRAGGLING * max(steps) if agreed else np.inf
 
-def _time_allowed(converged: list[tuple[float, int]], least: float, count: int) -> float:
-    """The steps that the other starts get, once most have converged to the least error."""
-    steps = [own for error, own in converged if error - least <= defaults.AGREED_ERROR * abs(least)]
-    return defaults.STRAGGLING * max(steps) if len(steps) > max(count / 2, 2) else np.inf
+    def _params(self, states: State, row: Any) -> Tree:
+        return rows_of(self.placement.params(rows_of(states, [row])), 0)
+
+    def _end(self, numbers: np.ndarray, states: State, losses: np.ndarray) -> None:
+        rows = numbers.tolist(), losses.tolist(), states.steps.tolist(), states.code.tolist()
+        for params, number, loss, steps, code in zip(
+            each_row(self.placement.params(states)), *rows
+        ):
+            history = ((self.solver.describe(), np.concatenate(self.trails.pop(number))),)
+            self.ended[number] = Start(params, loss, steps, Code(code), history)
 
 
 def _sizes(objective: Objective, solver: Solver, placement: Placement) -> tuple[int, int, int]:

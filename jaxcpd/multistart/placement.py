@@ -49,6 +49,10 @@ class Placement(abc.ABC):
     def advance(self, states: State, count: int) -> State:
         return joined(self.each(lambda batch: self.run(batch, count), self.batches(states)))
 
+    def between_merges(self, states: State) -> int:
+        """The steps after which it is worth looking for starts that have met."""
+        return defaults.LONGEST_CHUNK
+
     def after(self, states: State) -> tuple["Placement", State]:
         """Where some unfinished starts are to go on, and their states there."""
         return self, states
@@ -99,6 +103,10 @@ class OnNumPy(Placement):
         if going.all():
             return self.run(batch, count - steps)
         return replaced_rows(batch, going, self.run(rows_of(batch, going), count - steps))
+
+    def between_merges(self, states: State) -> int:
+        fewest, share = defaults.BETWEEN_MERGES
+        return max(fewest, int(share * states.steps[0]))
 
     def after(self, states: State) -> tuple[Placement, State]:
         """A start that crawls is worth a program, as it would soon take as long as compiling."""

@@ -10,8 +10,9 @@ from jaxcpd.data import progress
 from jaxcpd.linalg.arrays import Tree
 from jaxcpd.linalg.node import changed
 from jaxcpd.linalg.trees import rows_of
-from jaxcpd.multistart.batches import Start, run_starts
+from jaxcpd.multistart.batches import Run, Start
 from jaxcpd.multistart.executor import LOCAL, Executor
+from jaxcpd.multistart.merging import followed
 from jaxcpd.multistart.starts import Given, StartingPoints
 from jaxcpd.objective.objective import Objective
 from jaxcpd.solvers.als import ALS, BlockDescent
@@ -25,8 +26,8 @@ from jaxcpd.solvers.splitting import Splitting, split_modes
 class Plan(NamedTuple):
     """Stages of solvers. A later one takes over only if the best start has run out of steps.
 
-    If the plan `prunes`, starts that have plainly lost are ended, and only the best few go on.
-    A step that gains a `negligible` loss ends a start. So does a leader that is `hopeless`.
+    If the plan `prunes`, starts merge, those that have plainly lost end, and only the best few go
+    on. A step that gains a `negligible` loss ends a start. So does a leader that is `hopeless`.
     """
 
     solvers: tuple[Solver, ...]
@@ -71,26 +72,30 @@ def multistart(
 
     The first stage's batches are as wide as for `like` starts, to share an earlier run's program.
     Starts with problems of their own do not compete, so any that is unfinished goes on.
+    One that has merged with another ends as that does, but for its count of steps.
     """
-    starts: dict[int, Start] = {}
+    starts, follows = dict[int, Start](), dict[int, int]()
     numbers, like, frequencies = list(range(len(points))), like or len(points), points.frequencies
     while True:
         solver, *later = plan.solvers
         horizon = solver.max_steps * (defaults.HORIZON if later else 1) if plan.prunes else None
         solver = changed(solver, negligible=plan.negligible)
         placement = plan.executor.place(objective, solver, like)
-        for ended, share in run_starts(
-            objective, solver, points, placement, plan.executor, horizon, plan.hopeless
-        ):
-            for k, end in ended.items():
-                end = end._replace(history=tuple((f"{activity}: {n}", x) for n, x in end.history))
-                starts[numbers[k]] = end.after(starts[numbers[k]]) if numbers[k] in starts else end
+        run = Run(objective, solver, points, placement, plan.executor, horizon, plan.hopeless)
+        for share in run.chunks():
             progress.report(activity, share)
-        outcome = Outcome(objective, [starts[k] for k in range(len(starts))], plan)
+        for k, end in run.ended.items():
+            end = end._replace(history=tuple((f"{activity}: {n}", x) for n, x in end.history))
+            starts[numbers[k]] = end.after(starts[numbers[k]]) if numbers[k] in starts else end
+        follows |= {numbers[k]: numbers[first] for k, first in run.follows.items()}
+        ends = [
+            starts[followed(follows, k)]._replace(steps=starts[k].steps) for k in sorted(starts)
+        ]
+        outcome = Outcome(objective, ends, plan)
         deciding = [outcome.leader] if frequencies is None else outcome.starts
         if not later or all(start.code != Code.MAX_STEPS for start in deciding):
             return outcome
-        numbers = [k for k, start in enumerate(outcome.starts) if start.code == Code.MAX_STEPS]
+        numbers = [k for k in sorted(starts) if starts[k].code == Code.MAX_STEPS]
         numbers = sorted(numbers, key=lambda k: starts[k].loss)
         numbers = numbers[: defaults.HANDED_ON] if plan.prunes else numbers
         points = Given([starts[k].params for k in numbers], rows_of(frequencies, numbers))

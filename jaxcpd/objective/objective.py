@@ -16,6 +16,7 @@ from jaxcpd.linalg.arrays import Array, Scalar, Tree, add_up, along, column_norm
 from jaxcpd.linalg.cp import CP, normalise
 from jaxcpd.linalg.node import Node, changed, static
 from jaxcpd.linalg.programs import compiled
+from jaxcpd.linalg.solves import Quadratic
 from jaxcpd.linalg.subspaces import lift, lower
 from jaxcpd.linalg.trees import linearise
 from jaxcpd.objective.mode import Mode
@@ -210,6 +211,30 @@ class Objective(Node):
         errors = (term.total(term.each(Term.error, local[term.name])) for term in self.terms)
         total = add_up(errors)
         return total if self._is_costless else total + self.cost(params)
+
+    @functools.cached_property
+    def is_quadratic(self) -> bool:
+        """Whether each term is its quadratic in any one factor, plus its error for no model."""
+        return self.closed_form and all(
+            t.prior is None and all(map(t.is_quadratic_in, t.modes)) and not t.form.evolving
+            for t in self.terms
+        )
+
+    def error_from(self, params: Tree, solves: Mapping[str, tuple[Quadratic, Array]]) -> Array:
+        """The `error` on NumPy, from each term's quadratic and its factor, if `is_quadratic`."""
+        if (batch := self.batch(params)) not in self._at_zero:
+            zero = {
+                n: CP(0 * model.weights, model.factors) for n, model in self.local(params).items()
+            }
+            if not np.isfinite(at_zero := add_up(t.error(zero[t.name]) for t in self.terms)).all():
+                return self.error(params)
+            self._at_zero[batch] = at_zero
+        total = self._at_zero[batch] + add_up(own.value(factor) for own, factor in solves.values())
+        return total if self._is_costless else total + self.cost(params)
+
+    @functools.cached_property
+    def _at_zero(self) -> dict[tuple[int, ...], Array]:
+        return {}
 
     def cost(self, params: Tree) -> Scalar:
         """The terms of the loss that come from couplings, constraints and penalties."""

@@ -15,7 +15,7 @@ from jaxcpd.objective.term import Update
 from jaxcpd.solvers.base import Iterate, Solver, penalty_objection
 from jaxcpd.solvers.consensus import Consensus
 from jaxcpd.solvers.stationarity import shortfall
-from jaxcpd.solvers.sweep import sweep
+from jaxcpd.solvers.sweep import sweep_and_solves
 
 
 class ALS(Solver):
@@ -65,14 +65,14 @@ class ALS(Solver):
 
     def step(self, objective: Objective, iterate: Iterate) -> Iterate:
         if not self.accelerates:
-            params = self._sweep(objective, iterate.params)
-            error = objective.error(params)
+            params, error = self._swept(objective, iterate.params, iterate.error)
             return Iterate(params, error, abs(iterate.error - error), ())
         past, xp = iterate.carry, namespace(iterate.error)
         point, plain = flattened(iterate.params, past.streak.shape), past.streak == 0
         ahead = select(plain, point, point + self._leap(past))
-        params = self._sweep(objective, objective.feasible(unflattened(ahead, iterate.params)))
-        error, swept = objective.error(params), flattened(params, past.streak.shape)
+        params = objective.feasible(unflattened(ahead, iterate.params))
+        params, error = self._swept(objective, params, iterate.error)
+        swept = flattened(params, past.streak.shape)
         fell, residual = iterate.error - error, swept - ahead
         # A leap can land on a point that is no better, so only a plain sweep may end a fit.
         gained = fell > self.enough(error) + objective.rounding(error)
@@ -100,12 +100,24 @@ class ALS(Solver):
     def accelerates(self) -> bool:
         return self.accelerate and self.update == "exact"
 
-    def _sweep(self, objective: Objective, params: Tree) -> Tree:
-        return sweep(objective, params, self.update)
+    def _swept(self, objective: Objective, params: Tree, before: Array) -> tuple[Tree, Array]:
+        """The parameters after a sweep, and their error.
+
+        The last quadratics give that without the data, but as a difference of large numbers. It
+        serves while its rounding can change no decision. Compiled code would have to find both.
+        """
+        params, solves = sweep_and_solves(objective, params, self.update)
+        if namespace(before) is np and self.update == "exact" and objective.is_quadratic:
+            error = objective.error_from(params, solves)
+            clear = np.maximum(np.minimum(abs(before - error), error), self.enough(error))
+            if (clear > defaults.CANCELLATION * objective.energy).all():
+                return params, error
+        return params, objective.error(params)
 
     def _leap(self, past: History) -> Array:
         leap, onwards = past.leap()
-        return select(onwards, leap, past.momentum())
+        sure = type(leap) is np.ndarray and onwards.all()
+        return leap if sure else select(onwards, leap, past.momentum())
 
 
 def measured_modes(objective: Objective) -> list[str]:

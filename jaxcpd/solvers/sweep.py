@@ -5,12 +5,13 @@ node of a network, and the rough fits that give starts and noise levels.
 """
 
 from collections.abc import Callable, Collection
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 
 from jaxcpd import defaults
-from jaxcpd.couplings.block import Params
+from jaxcpd.couplings.block import Factors, Params
 from jaxcpd.linalg.arrays import Array, Scalar, Tree, add_up, namespace
 from jaxcpd.linalg.cp import CP
 from jaxcpd.linalg.products import Memo
@@ -21,29 +22,40 @@ from jaxcpd.objective.objective import Models, Objective
 from jaxcpd.objective.term import Term, Update
 from jaxcpd.solvers.curvature import learned_stiffness
 
+Solves: TypeAlias = dict[str, tuple[Quadratic, Array]]
+
 
 def sweep(objective: Objective, params: Tree, update: Update, held: Collection[str] = ()) -> Tree:
     """Update the weights that no private factor can stand in for, then each mode not `held`."""
-    memo = Memo()
+    return sweep_and_solves(objective, params, update, held)[0]
+
+
+def sweep_and_solves(
+    objective: Objective, params: Tree, update: Update, held: Collection[str] = ()
+) -> tuple[Tree, Solves]:
+    """It also gives each data set's last quadratic, and the factor that was found for it."""
+    memo, solves = Memo(), {}
     if objective.needs_weights:
         new = params | {"weights": params["weights"] | best_weights(objective, params)[0]}
         params = new if weights_descend(objective) else _towards(objective, params, new)
     params, models = params | {"modes": dict(params["modes"])}, objective.local(params)
     for mode in objective.modes:
         if mode.name not in held:
-            own = _update_mode(objective, params, models, mode, update, memo)
+            quadratics = offers(objective, models, mode, update, memo)
+            own = _update_mode(objective, params, models, mode, quadratics)
             params["modes"][mode.name] = own
-            _set_factors(objective, models, mode, own)
+            for name, factor in _set_factors(objective, models, mode, own).items():
+                solves[name] = quadratics[name], factor
     if params["learned"]:
         new = params | {"learned": moved(params["learned"], 1, learned_step(objective, params)[0])}
         params = _towards(objective, params, new, objective.cost)
-    return params
+    return params, solves
 
 
 def _update_mode(
-    objective: Objective, params: Tree, models: Models, mode: Mode, update: Update, memo: Memo
+    objective: Objective, params: Tree, models: Models, mode: Mode, quadratics: dict[str, Quadratic]
 ) -> Params:
-    old, quadratics = params["modes"][mode.name], offers(objective, models, mode, update, memo)
+    old = params["modes"][mode.name]
     if mode.name in objective.exact_modes:
         return mode.update(old, quadratics)
     penalty = penalty_on(objective, params, mode)
@@ -85,10 +97,12 @@ def penalty_on(objective: Objective, params: Tree, mode: Mode) -> Callable[[Para
     )
 
 
-def _set_factors(objective: Objective, models: Models, mode: Mode, own: Params) -> None:
-    for name, factor in mode.factors(own).items():
+def _set_factors(objective: Objective, models: Models, mode: Mode, own: Params) -> Factors:
+    factors = mode.factors(own)
+    for name, factor in factors.items():
         for axis in objective.term(name).axes(mode.name):
             models[name].factors[axis] = factor
+    return factors
 
 
 def offers(

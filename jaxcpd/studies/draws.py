@@ -5,7 +5,7 @@ import numpy as np
 from jaxcpd import defaults
 from jaxcpd.forms.resampled import for_draws
 from jaxcpd.forms.sides import Sides
-from jaxcpd.linalg.arrays import Scalar, Tree, on_host
+from jaxcpd.linalg.arrays import Array, Scalar, Tree, on_host
 from jaxcpd.linalg.cp import absorb, normalise
 from jaxcpd.linalg.node import changed, static
 from jaxcpd.linalg.products import gram
@@ -85,8 +85,9 @@ class _Scoring(ALS):
     def shortfall(self, objective: Objective, params: Tree) -> Scalar:
         return 0.0
 
-    def _sweep(self, objective: Objective, params: Tree) -> Tree:
-        return sweep(objective, params, "exact", params["modes"].keys() - {self.mode})
+    def _swept(self, objective: Objective, params: Tree, before: Array) -> tuple[Tree, Array]:
+        params = sweep(objective, params, "exact", params["modes"].keys() - {self.mode})
+        return params, objective.error(params)
 
 
 class _ForDraws(Executor):
