@@ -33,6 +33,8 @@ MASKED_BYTES = 50
 """What an entry with a mask needs at the peak of a fit: values, mask, model and residual."""
 SMALL_SPARSE = 2**18
 """A sparse array of up to this many entries is made dense, since BLAS is then faster."""
+SPARSE_BLOCK = 2**18
+"""The entries times the columns in a block of sparse data, whose rows then stay in cache."""
 SPARSE_SHARE = 0.25
 """So is one that lists more than this share of its entries."""
 SPARSE_ITERATIONS = 6, 24
@@ -258,8 +260,9 @@ PATIENCE, WORTH_WAITING = 1000, 1e-3
 
 NUMPY_WORK = 1e8
 """Up to this work in a sweep over all starts, compiling would take longer than it saves."""
-ROBUST_SLOWDOWN, SPARSE_SLOWDOWN = 8, 4
-"""Work under a loss or on sparse data counts so many times, as XLA fuses what NumPy cannot."""
+ROBUST_SLOWDOWN, SPARSE_SLOWDOWN = 8, (0, 4)
+"""Work under a loss counts so many times, as XLA fuses what NumPy cannot. Sparse data is faster on
+NumPy at any size, unless entries are missing."""
 NUMPY_STEPS = 1500
 """Sweeps after which a start on NumPy has taken about half as long as compiling would."""
 NUMPY_OVERHEAD, NUMPY_CHUNK = 3e5, 4

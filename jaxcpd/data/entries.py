@@ -1,7 +1,6 @@
 """A sparse array as lists of positions and values."""
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,8 +10,8 @@ import numpy as np
 from jaxcpd import defaults
 from jaxcpd.data.checks import fits_in_memory
 from jaxcpd.data.stored import Values, in_memory, unmasked
+from jaxcpd.linalg import sparse
 from jaxcpd.linalg.arrays import double, is_traced
-from jaxcpd.linalg.products import mode_product
 from jaxcpd.linalg.subspaces import orthonormal, probe
 
 
@@ -33,12 +32,14 @@ class Entries:
             raise ValueError(f"A sparse array's fill value must be 0 or NaN, not {fill}.")
         listed = array.asformat("coo")
         indices = np.array(listed.coords, np.int64).reshape(len(array.shape), -1)
-        order = np.lexsort(indices[::-1])
-        indices, values = indices[:, order], listed.data[order].astype(double(array.dtype))
-        firsts = _run_starts(indices)
-        values = np.add.reduceat(values, firsts) if len(values) else values
         shape = tuple(map(int, array.shape))
-        return cls(indices[:, firsts], values, shape, missing or bool(np.isnan(fill)))
+        order = (keys := sparse.linear_keys(indices, shape)).argsort(kind="stable")
+        firsts, values = sparse.run_starts(keys[None, order]), listed.data[order]
+        values = values.astype(double(array.dtype))
+        values = np.add.reduceat(values, firsts) if len(values) else values
+        return cls(
+            indices.take(order[firsts], axis=1), values, shape, missing or bool(np.isnan(fill))
+        )
 
     @classmethod
     def of_jax(cls, array: Any, missing: bool) -> "Entries":
@@ -97,69 +98,23 @@ class Entries:
         its fibre. So the Gram matrix loses its diagonal, and in fibres that are nearly empty
         no entry counts for more than the mean size.
         """
-        import scipy.sparse
-
-        fibres = np.unique(np.delete(self.indices, axis, 0), axis=1, return_inverse=True)[1].ravel()
-        shape, values, rows = (self.shape[axis], fibres.max() + 1), self.values, self.indices[axis]
-        if self.missing and len(values) < defaults.NEARLY_EMPTY * shape[1]:
-            values = values / np.maximum(abs(values) / abs(values).mean(), 1)
-        matrix = scipy.sparse.csr_array((values, (rows, fibres)), shape)
-        squares = np.bincount(rows, abs(values) ** 2, shape[0])[:, None] * self.missing
-        basis = probe(shape[0], size)
+        matrix, length = (
+            sparse.fibres(self.indices, self.values, self.shape, axis),
+            self.shape[axis],
+        )
+        if self.missing and matrix.nnz < defaults.NEARLY_EMPTY * matrix.shape[0]:
+            matrix.data /= np.maximum(abs(matrix.data) / abs(matrix.data).mean(), 1)
+        squares = np.bincount(matrix.indices, abs(matrix.data) ** 2, length)[:, None]
+        # A fibre with one entry adds only to the diagonal.
+        matrix = matrix[np.diff(matrix.indptr) > 1]
+        paired = np.bincount(matrix.indices, abs(matrix.data) ** 2, length)[:, None]
+        basis, diagonal = probe(length, size), squares * (not self.missing) - paired
         for _ in range(defaults.SPARSE_ITERATIONS[self.missing]):
-            image = matrix @ (matrix.conj().T @ basis) - squares * basis
+            image = matrix.T @ (matrix.conj(copy=False) @ basis) + diagonal * basis
             # Without its diagonal it has negative eigenvalues too, which a shift keeps behind.
             basis = orthonormal(image + self.missing * np.linalg.norm(image, axis=0).min() * basis)
         return basis
 
     def project(self, matrices: Sequence[np.ndarray | None]) -> np.ndarray:
         """Contract each axis with the rows of its matrix (`None` is the identity)."""
-        return _project(self.indices, self.values, self.shape, matrices)
-
-
-def _run_starts(indices: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(np.diff(indices, prepend=-1).any(axis=0))
-
-
-def _project(
-    indices: np.ndarray,
-    values: np.ndarray,
-    shape: Sequence[int],
-    matrices: Sequence[np.ndarray | None],
-) -> np.ndarray:
-    """Project each non-empty slab along the first axis, then combine slabs in large products."""
-    sizes = [n if m is None else m.shape[1] for n, m in zip(shape, matrices)]
-    total = np.zeros(sizes, np.result_type(values, *(m for m in matrices if m is not None)))
-    edges = np.append(_run_starts(indices[:1]), len(values))
-    batch = max(1, defaults.TEMPORARY // math.prod(sizes[1:]))
-    for first in range(0, len(edges) - 1, batch):
-        cuts = edges[first : first + batch + 1]
-        if len(shape) == 2:
-            slabs = _rows(indices[1], values, cuts, shape[1], matrices[1])
-        else:
-            runs = (slice(a, b) for a, b in itertools.pairwise(cuts))
-            slabs = np.stack(
-                [_project(indices[1:, r], values[r], shape[1:], matrices[1:]) for r in runs]
-            )
-        rows = indices[0, cuts[:-1]]
-        if matrices[0] is None:
-            total[rows] = slabs
-        else:
-            total += mode_product(slabs, matrices[0][rows], 0)
-    return total
-
-
-def _rows(
-    columns: np.ndarray,
-    values: np.ndarray,
-    cuts: np.ndarray,
-    length: int,
-    matrix: np.ndarray | None,
-) -> np.ndarray:
-    import scipy.sparse
-
-    run = slice(cuts[0], cuts[-1])
-    rows = scipy.sparse.csr_array(
-        (values[run], columns[run], cuts - cuts[0]), (len(cuts) - 1, length)
-    )
-    return rows.toarray() if matrix is None else rows @ matrix
+        return sparse.project(self.indices, self.values, self.shape, matrices)

@@ -185,15 +185,16 @@ class Objective(Node):
     @property
     def work(self) -> int:
         """Roughly the multiplications in one sweep over the factors."""
-        return sum(
-            len(term.modes) * (term.form.work(rank) + (sum(term.form.shape) + rank) * rank**2)
-            for term in self.terms
-            for rank in [self.rank(term)]
-        )
+        return sum(map(self._work, self.terms))
 
     @property
-    def numpy_slowdown(self) -> int:
-        return max(term.form.numpy_slowdown for term in self.terms)
+    def numpy_work(self) -> int:
+        """The `work`, with each term's counted as often as it is slower on NumPy."""
+        return sum(term.form.numpy_slowdown * self._work(term) for term in self.terms)
+
+    def _work(self, term: Term) -> int:
+        rank = self.rank(term)
+        return len(term.modes) * (term.form.work(rank) + (sum(term.form.shape) + rank) * rank**2)
 
     @property
     def size(self) -> int:

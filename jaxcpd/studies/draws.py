@@ -94,11 +94,11 @@ class _ForDraws(Executor):
     """A batch of draws is one product with the data, in which compiled code gains nothing."""
 
     def on_numpy(self, objective: Objective, solver: Solver, starts: int) -> bool:
-        return super().on_numpy(objective, solver, starts if objective.numpy_slowdown > 1 else 0)
+        return super().on_numpy(objective, solver, starts * (objective.numpy_work > objective.work))
 
     def place(self, objective: Objective, solver: Solver, starts: int) -> Placement:
         placement = super().place(objective, solver, starts)
-        if isinstance(placement, OnNumPy) and objective.numpy_slowdown == 1:
+        if isinstance(placement, OnNumPy) and objective.numpy_work == objective.work:
             rank = max(map(objective.rank, objective.terms))
             placement.width = even_width(starts, max(placement.width, defaults.DRAW_COLUMNS / rank))
         return placement
