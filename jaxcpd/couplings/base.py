@@ -104,6 +104,10 @@ class Coupling(Node):
         """Any other term of the loss. ALS handles it only if `update` is overridden."""
         return None
 
+    def without_penalty(self) -> "Coupling":
+        """A coupling with the same parameters and no `penalty`; or itself, if none is known."""
+        return self
+
     def proximal(self, layout: Layout, point: Params, stiffness: Params, anchor: Params) -> Params:
         """The parameters Z that minimise sum(stiffness x |Z - point|^2) plus the `cost`.
 

@@ -55,6 +55,9 @@ class Custom(Independent):
             units.update(zip(names, apart(stack)))
         return self.function({name: units[name] for name in factors}, learned)
 
+    def without_penalty(self) -> Coupling:
+        return Independent() if type(self) is Custom else self
+
     def initial(self) -> Tree:
         return self.function.initial
 

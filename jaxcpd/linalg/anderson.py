@@ -28,14 +28,14 @@ class History(NamedTuple):
     def after(self, move: Array, residual: Array, gained: Array | bool) -> "History":
         streak, changes = (
             (self.streak + 1) * gained,
-            _pushed(residual - self.residual, self.changes),
+            pushed(residual - self.residual, self.changes),
         )
         xp, kept = namespace(streak), streak > 1
         if xp is not np:
             changes = xp.where(kept[..., None, None], changes, 0)
         elif not kept.all():
             changes[~kept] = 0
-        return History(streak, residual, _pushed(move, self.moves), changes)
+        return History(streak, residual, pushed(move, self.moves), changes)
 
     def leap(self) -> tuple[Array, Array]:
         """The mixture of the latest moves that would cancel the residual if all were linear.
@@ -54,5 +54,5 @@ class History(NamedTuple):
         return (self.streak / (self.streak + 3)).astype(move.real.dtype)[..., None] * move
 
 
-def _pushed(newest: Array, older: Array) -> Array:
+def pushed(newest: Array, older: Array) -> Array:
     return namespace(newest, older).concatenate([newest[..., None, :], older[..., :-1, :]], axis=-2)

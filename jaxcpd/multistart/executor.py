@@ -53,7 +53,7 @@ class Executor:
     def on_numpy(self, objective: Objective, solver: Solver, starts: int) -> bool:
         """It depends on shapes alone, so neither the clock nor earlier fits change an answer."""
         small = objective.numpy_work * starts <= defaults.NUMPY_WORK
-        return small and objective.closed_form and solver.closed_form
+        return small and solver.closed_form and solver.for_numpy(objective).closed_form
 
     def place(self, objective: Objective, solver: Solver, starts: int) -> Placement:
         kind = OnNumPy if self.on_numpy(objective, solver, starts) else OnDevice

@@ -73,8 +73,8 @@ class OnNumPy(Placement):
     """Nothing is compiled. A start that overflows ends, so NumPy need not warn of it."""
 
     def __init__(self, objective: Objective, solver: Solver, starts: int) -> None:
-        leaves = objective.loaded()
-        self.objective = jax.tree.map(_contiguous, leaves)
+        self.given = jax.tree.map(_contiguous, objective.loaded())
+        self.objective = solver.for_numpy(self.given)
         self.solver, self.starts, work = solver, starts, objective.work
         most = defaults.NUMPY_BATCH_WORK // work, defaults.NUMPY_BATCH_SIZE // objective.size
         self.width = even_width(starts, min(most))
@@ -112,7 +112,7 @@ class OnNumPy(Placement):
         """A start that crawls is worth a program, as it would soon take as long as compiling."""
         if states.steps.max() * self.solver.effort() < defaults.NUMPY_STEPS:
             return self, states
-        device = OnDevice(self.objective, self.solver, self.starts)
+        device = OnDevice(self.given, self.solver, self.starts)
         fresh = device.begin(self.params(states), states.frequencies)
         return device, fresh._replace(steps=states.steps)
 

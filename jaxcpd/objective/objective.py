@@ -18,11 +18,12 @@ from jaxcpd.linalg.node import Node, changed, static
 from jaxcpd.linalg.programs import compiled
 from jaxcpd.linalg.solves import Quadratic
 from jaxcpd.linalg.subspaces import lift, lower
-from jaxcpd.linalg.trees import linearise
+from jaxcpd.linalg.trees import linearise, scaled, value_and_gradient
 from jaxcpd.objective.mode import Mode
 from jaxcpd.objective.term import Term
 
 Models: TypeAlias = dict[str, CP]
+Linearised: TypeAlias = tuple[Tree, Callable[[Tree], Tree], Callable[[Tree], Tree]]
 
 
 class Objective(Node):
@@ -247,9 +248,18 @@ class Objective(Node):
     def _is_costless(self) -> bool:
         return self.closed_form and all(mode.is_costless for mode in self.modes)
 
-    def linearised(
-        self, params: Tree
-    ) -> tuple[Tree, Callable[[Tree], Tree], Callable[[Tree], Tree]]:
+    def error_and_gradient(self, params: Tree) -> tuple[Array, Tree]:
+        if namespace(*params["weights"].values()) is not np:
+            return value_and_gradient(self.error, params)
+        return self.error(params), scaled(-2, self.descent(self.linearised(params)))
+
+    def descent(self, linearised: Linearised) -> Tree:
+        """Minus half the gradient of the terms and the residuals."""
+        (local, residuals), _, pull = linearised
+        descents = {t.name: t.each(Term.descent, local[t.name]) for t in self.terms}
+        return pull((descents, scaled(-1, residuals)))
+
+    def linearised(self, params: Tree) -> Linearised:
         """The local models and the modes' residuals, their Jacobian, and its adjoint."""
 
         def outputs(params: Tree) -> tuple[Models, Tree]:

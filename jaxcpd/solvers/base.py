@@ -68,6 +68,10 @@ class Solver(Node):
         """Why the solver cannot handle an objective, if it cannot."""
         return None
 
+    def for_numpy(self, objective: Objective) -> Objective:
+        """The objective that it would step on NumPy, if that is in closed form."""
+        return objective
+
     def for_refinement(self) -> "Solver":
         """The solver that finishes this one's starts; its fixed points must be optima."""
         return self

@@ -12,7 +12,7 @@ from jaxcpd.linalg.arrays import Array, Scalar, Tree, add_up, along
 from jaxcpd.linalg.cp import CP, normalise
 from jaxcpd.linalg.products import Memo
 from jaxcpd.linalg.solves import add_grams, as_diagonal, diagonal, invert, mean_gram
-from jaxcpd.linalg.trees import difference, scaled
+from jaxcpd.linalg.trees import difference
 from jaxcpd.objective.objective import Objective
 from jaxcpd.objective.term import Term
 
@@ -31,7 +31,8 @@ class Curvature:
 
     def normal_equations(self) -> tuple[Tree, Callable[[Tree], Tree]]:
         """Minus half the gradient, and the curvature as a function of a change."""
-        (local, residuals), push, pull = self.objective.linearised(self.params)
+        linearised = self.objective.linearised(self.params)
+        (local, _), push, pull = linearised
         operators = {term.name: term.curvature(local[term.name]) for term in self.objective.terms}
 
         def image(name: str, change: CP) -> CP:
@@ -42,8 +43,7 @@ class Curvature:
             changes, residuals = push(change)
             return pull(({name: image(name, own) for name, own in changes.items()}, residuals))
 
-        descents = {t.name: t.each(Term.descent, local[t.name]) for t in self.objective.terms}
-        return pull((descents, scaled(-1, residuals))), apply
+        return self.objective.descent(linearised), apply
 
     def inverse(self) -> Callable[[Tree], Tree]:
         """Block Jacobi: one block for each mode and each vector of weights."""
@@ -90,7 +90,7 @@ class _Blocks(NamedTuple):
 
 
 def learned_stiffness(objective: Objective, params: Tree) -> Tree:
-    """The size of the penalties' curvature in each array that they learn, from a small move."""
+    """The penalties' mean curvature in each array that they learn, as an array of that shape."""
 
     def gradient(learned: Tree) -> Tree:
         def total(learned: Tree) -> Scalar:
@@ -107,5 +107,5 @@ def learned_stiffness(objective: Objective, params: Tree) -> Tree:
         nudge = 1e-3 * jnp.where(leaf.any(), jnp.abs(leaf).max(), 1)
         nudged = jax.tree.unflatten(shape, [x + nudge * (j == k) for j, x in enumerate(leaves)])
         size = jnp.abs(jax.tree.leaves(difference(gradient(nudged), here))[k]).mean() / (2 * nudge)
-        sizes.append(jnp.where(size > 0, size, 1))
+        sizes.append(jnp.full(leaf.shape, jnp.where(size > 0, size, 1)))
     return jax.tree.unflatten(shape, sizes)

@@ -1,27 +1,38 @@
 """Limited-memory BFGS."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from jaxcpd import defaults
 from jaxcpd.data.checks import whole
-from jaxcpd.linalg.arrays import Array, Scalar, Tree
+from jaxcpd.linalg.anderson import pushed
+from jaxcpd.linalg.arrays import Array, Scalar, Tree, namespace
 from jaxcpd.linalg.node import static
-from jaxcpd.linalg.trees import difference, inner, moved, scaled, select, value_and_gradient
+from jaxcpd.linalg.trees import (
+    flattened,
+    inner,
+    moved,
+    repeat,
+    scaled,
+    select,
+    unflattened,
+    until_done,
+)
 from jaxcpd.objective.objective import Objective
 from jaxcpd.solvers.base import Iterate, Solver, constraint_objection
 from jaxcpd.solvers.curvature import Curvature, learned_stiffness
+from jaxcpd.solvers.penalised import Penalised
 
 
 class _Memory(NamedTuple):
-    """The gradient, then the latest moves and changes of gradient, newest first."""
+    """As flat vectors: the gradient, then the latest moves and changes of it, newest first."""
 
-    gradient: Tree
-    moves: Tree
-    changes: Tree
+    gradient: Array
+    moves: Array
+    changes: Array
     weights: Array
     stiffness: Tree
 
@@ -35,45 +46,65 @@ class LBFGS(Solver):
 
     memory: int = static()
 
+    closed_form: ClassVar[bool] = True
+
     def __init__(self, *, tol: float = 1e-12, max_steps: int = 3000, memory: int = 10) -> None:
         super().__init__(tol, max_steps)
         self.memory = whole(memory, "memory")
 
+    def for_numpy(self, objective: Objective) -> Objective:
+        return Penalised.of(objective)
+
     def init(self, objective: Objective, params: Tree) -> Tree:
-        error, gradient = value_and_gradient(objective.error, params)
-        empty = jax.tree.map(lambda x: jnp.zeros((self.memory, *x.shape), x.dtype), params)
-        weights = jnp.zeros(self.memory, error.dtype)
-        return _Memory(gradient, empty, empty, weights, learned_stiffness(objective, params))
+        error, gradient = objective.error_and_gradient(params)
+        xp, gradient = namespace(error), flattened(gradient, error.shape)
+        empty = xp.zeros((*error.shape, self.memory, gradient.shape[-1]), gradient.dtype)
+        weights = xp.zeros((*error.shape, self.memory), error.dtype)
+        return _Memory(gradient, empty, empty, weights, _stiffness(objective, params))
 
     def step(self, objective: Objective, iterate: Iterate) -> Iterate:
         params, error, _, memory = iterate
-        misfit = jnp.minimum(abs(error) / objective.energy, 1)
-        inverse = Curvature(objective, params, defaults.LBFGS_DAMPING * misfit).inverse()
+        xp, inverse = namespace(error), _curvature(objective, params, error).inverse()
 
-        def precondition(gradient: Tree) -> Tree:
-            learned = jax.tree.map(jnp.divide, gradient["learned"], memory.stiffness)
-            return inverse(gradient) | {"learned": learned}
+        def precondition(vector: Array) -> Array:
+            own = unflattened(vector, params)
+            learned = jax.tree.map(xp.divide, own["learned"], memory.stiffness)
+            return flattened(inverse(own) | {"learned": learned}, error.shape)
 
-        direction = scaled(-1, _apply_memory(memory, precondition))
-        slope = inner(memory.gradient, direction)
-        noise = objective.rounding(error)
+        direction = -_apply_memory(memory, precondition)
+        slope, noise = _dot(memory.gradient, direction), objective.rounding(error)
 
-        def too_long(length: Scalar) -> Array:
-            trial = objective.error(moved(params, length, direction))
-            enough = error + defaults.ARMIJO * length * slope + noise
-            return (length > defaults.SHORTEST_STEP) & ~(trial <= enough)
+        def attempt(state: tuple) -> tuple:
+            length = state[0]
+            trial = moved(params, length, unflattened(direction, params))
+            trial_error, gradient = objective.error_and_gradient(trial)
+            found = trial_error <= error + defaults.ARMIJO * length * slope + noise
+            after = trial, trial_error, flattened(gradient, error.shape)
+            return defaults.BACKTRACK * length, found, select(found, after, state[2])
 
-        length = jax.lax.while_loop(
-            too_long, lambda x: defaults.BACKTRACK * x, jnp.ones_like(error)
+        _, found, (trial, trial_error, gradient) = until_done(
+            lambda state: ~state[1] & (state[0] > defaults.SHORTEST_STEP) & xp.isfinite(slope),
+            attempt,
+            (xp.ones_like(error), xp.zeros(error.shape, bool), (params, error, memory.gradient)),
         )
-        found = length > defaults.SHORTEST_STEP
-        trial = select(found, moved(params, length, direction), params)
-        trial_error, gradient = value_and_gradient(objective.error, trial)
         # With no step to be found and no memory to blame, the point is a kink of the loss.
-        stuck = ~found & ~memory.weights.any()
-        gain = jnp.where(stuck, 0 * slope, jnp.maximum(-slope, error - trial_error))
-        memory = _remember(memory, difference(trial, params), gradient)
-        return Iterate(trial, trial_error, gain, memory._replace(weights=found * memory.weights))
+        stuck = ~found & ~memory.weights.any(axis=-1)
+        gain = xp.where(stuck, 0 * slope, xp.maximum(-slope, error - trial_error))
+        move = flattened(trial, error.shape) - flattened(params, error.shape)
+        return Iterate(trial, trial_error, gain, _remember(memory, move, gradient))
+
+    def shortfall(self, objective: Objective, params: Tree) -> Scalar:
+        """On NumPy, what one step along the preconditioned gradient would shed, in all blocks."""
+        if not isinstance(objective, Penalised):
+            return super().shortfall(objective, params)
+        error, gradient = objective.error_and_gradient(params)
+        curvature, descent = _curvature(objective, params, error), scaled(-0.5, gradient)
+        learned, descent = descent["learned"], descent | {"learned": {}}
+        step = curvature.inverse()(descent)
+        bent = curvature.normal_equations()[1](step)
+        slope, bend = (inner(step, x, error.ndim) for x in (descent, bent))
+        steps = jax.tree.map(np.divide, learned, _stiffness(objective, params))
+        return slope * (slope / np.where(bend > 0, bend, 1)) + inner(steps, learned, error.ndim)
 
     def objection(self, objective: Objective) -> str | None:
         return constraint_objection(objective)
@@ -82,34 +113,46 @@ class LBFGS(Solver):
         return 3
 
 
-def _apply_memory(memory: _Memory, precondition: Callable[[Tree], Tree]) -> Tree:
+def _curvature(objective: Objective, params: Tree, error: Array) -> Curvature:
+    misfit = namespace(error).minimum(abs(error) / objective.energy, 1)
+    return Curvature(objective, params, defaults.LBFGS_DAMPING * misfit)
+
+
+def _stiffness(objective: Objective, params: Tree) -> Tree:
+    if isinstance(objective, Penalised) and params["learned"]:
+        return objective.of_users(learned_stiffness, params)
+    return learned_stiffness(objective, params)
+
+
+def _dot(a: Array, b: Array) -> Array:
+    return namespace(a, b).vecdot(a, b).real
+
+
+def _apply_memory(memory: _Memory, precondition: Callable[[Array], Array]) -> Array:
     """The two-loop recursion: the gradient times the approximate inverse Hessian."""
-    pairs = memory.moves, memory.changes, memory.weights
+    gradient, moves, changes, weights, _ = memory
+    xp, depth = namespace(weights), weights.shape[-1]
 
-    def back(vector: Tree, pair: Tree) -> tuple[Tree, Array]:
-        move, change, weight = pair
-        along = weight * inner(move, vector)
-        return moved(vector, -along, change), along
+    def back(k: Any, state: Tree) -> Tree:
+        vector, alongs = state
+        along = (weights[..., k] * _dot(moves[..., k, :], vector))[..., None]
+        return vector - along * changes[..., k, :], xp.where(np.arange(depth) == k, along, alongs)
 
-    def forth(vector: Tree, pair: Tree) -> tuple[Tree, None]:
-        (move, change, weight), along = pair
-        return moved(vector, along - weight * inner(change, vector), move), None
+    def forth(done: Any, vector: Array) -> Array:
+        k = depth - 1 - done
+        along = alongs[..., k] - weights[..., k] * _dot(changes[..., k, :], vector)
+        return vector + along[..., None] * moves[..., k, :]
 
-    vector, alongs = jax.lax.scan(back, memory.gradient, pairs)
-    change = jax.tree.map(lambda x: x[0], memory.changes)
-    bend = memory.weights[0] * inner(change, precondition(change))
-    start = scaled(1 / jnp.where(bend > 0, bend, 6), precondition(vector))
-    return jax.lax.scan(forth, start, (pairs, alongs), reverse=True)[0]
+    vector, alongs = repeat(depth, back, (gradient, weights))
+    bend = weights[..., 0] * _dot(changes[..., 0, :], precondition(changes[..., 0, :]))
+    return repeat(depth, forth, precondition(vector) / xp.where(bend > 0, bend, 6)[..., None])
 
 
-def _remember(memory: _Memory, move: Tree, gradient: Tree) -> _Memory:
+def _remember(memory: _Memory, move: Array, gradient: Array) -> _Memory:
     """Add a pair if the loss curved upwards along it; otherwise forget all, as they mislead."""
-    change = difference(gradient, memory.gradient)
-    bend = inner(move, change)
-    useful = bend > jnp.finfo(bend.dtype).tiny ** 0.5
-    newest = move, change, 1 / jnp.where(useful, bend, 1)
-    older = memory.moves, memory.changes, memory.weights
-    moves, changes, weights = jax.tree.map(
-        lambda new, old: jnp.concatenate([new[None], old[:-1]]), newest, older
-    )
+    xp, change = namespace(move), gradient - memory.gradient
+    bend = _dot(move, change)[..., None]
+    useful = bend > np.finfo(bend.dtype).tiny ** 0.5
+    weights = xp.concatenate([1 / xp.where(useful, bend, 1), memory.weights[..., :-1]], axis=-1)
+    moves, changes = pushed(move, memory.moves), pushed(change, memory.changes)
     return _Memory(gradient, moves, changes, useful * weights, memory.stiffness)
