@@ -260,9 +260,10 @@ PATIENCE, WORTH_WAITING = 1000, 1e-3
 
 NUMPY_WORK = 1e8
 """Up to this work in a sweep over all starts, compiling would take longer than it saves."""
-ROBUST_SLOWDOWN, SPARSE_SLOWDOWN = 8, (0, 4)
-"""Work under a loss counts so many times, as XLA fuses what NumPy cannot. Sparse data is faster on
-NumPy at any size, unless entries are missing."""
+ROBUST_SLOWDOWN = 8
+"""Work under a loss counts so many times, as XLA fuses what NumPy cannot."""
+PENALTY_WIDTH = 8
+"""The starts that one call of a compiled penalty takes. A call costs more than a usual penalty."""
 NUMPY_STEPS = 1500
 """Sweeps after which a start on NumPy has taken about half as long as compiling would."""
 NUMPY_OVERHEAD, NUMPY_CHUNK = 3e5, 4

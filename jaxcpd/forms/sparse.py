@@ -15,7 +15,15 @@ from jaxcpd.data.threads import parallel_map, worker_threads
 from jaxcpd.forms.base import Approximation, Factors, Form, Source
 from jaxcpd.forms.faults import check_range, infinite_entry
 from jaxcpd.forms.masked import Masked
-from jaxcpd.linalg.arrays import Array, add_rows, add_up, is_traced, namespace, sum_of_squares
+from jaxcpd.linalg.arrays import (
+    Array,
+    add_rows,
+    add_up,
+    contiguous,
+    is_traced,
+    namespace,
+    sum_of_squares,
+)
 from jaxcpd.linalg.node import changed, static
 from jaxcpd.linalg.products import Memo, from_pairs, gram, pairs
 from jaxcpd.linalg.solves import Quadratic
@@ -31,10 +39,7 @@ class SparseTensor(Form):
     missing: bool = static()
 
     closed_form: ClassVar[bool] = True
-
-    @property
-    def numpy_slowdown(self) -> int:  # type: ignore[override]
-        return defaults.SPARSE_SLOWDOWN[self.missing]
+    numpy_slowdown: ClassVar[int] = 0  # SciPy's products beat compiled code at any size.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -55,10 +60,10 @@ class SparseTensor(Form):
 
     def quadratic(self, factors: Factors, axis: int, memo: Memo) -> Quadratic:
         def listed(part: SparseTensor, memo: Memo) -> list[Array]:
-            rows = part._rows(factors, axis, memo)
-            grams = [part._added(pairs(rows), axis)] if self.missing else []
-            return [part._added(rows.conj(), axis, part.values), *grams]
+            grams = [part._added(part._rows(paired, axis, memo), axis)] if paired else []
+            return [part._added(part._rows(factors, axis, memo).conj(), axis, part.values), *grams]
 
+        paired = [memo(_pairs, factor) for factor in factors if self.missing]
         target, *grams = self._over_blocks(listed, factors, memo)
         return Quadratic(from_pairs(*grams) if grams else gram(factors, axis, memo), target)
 
@@ -129,7 +134,7 @@ class SparseTensor(Form):
         self, kernel: Callable[["SparseTensor", Memo], list[Array]], factors: Factors, memo: Memo
     ) -> list[Array]:
         """The sums of a kernel's results. NumPy takes blocks of entries that stay in cache."""
-        columns = factors[0].size // self.lengths[0]
+        columns = factors[0].size // self.lengths[0] * (1 + self.missing)
         size = max(defaults.SPARSE_BLOCK // columns, 2 * max(self.lengths))
         if namespace(self.values, *factors) is not np or len(self.values) <= size:
             return kernel(self, memo)
@@ -156,6 +161,11 @@ class SparseTensor(Form):
                 np.ones(len(rows)) if weights is None else weights, rows, parts, length
             )
         return add_rows(parts if weights is None else weights[:, None] * parts, rows, length)
+
+
+def _pairs(factor: Array) -> Array:
+    """With each row together in memory, to be taken at once."""
+    return contiguous(pairs(factor))
 
 
 def _taken(factor: Array, indices: Array, axis: int) -> Array:

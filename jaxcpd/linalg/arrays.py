@@ -148,12 +148,17 @@ def add_rows(parts: Array, rows: Array, length: int) -> Array:
     return total
 
 
+def contiguous(array: Array) -> Array:
+    """In C order, if that is up to us."""
+    return np.ascontiguousarray(array) if type(array) is np.ndarray else array
+
+
 def by_columns(matrix: Array) -> Array:
     """The same matrix, with each column together in memory if that is up to us.
 
     NumPy then works entry by entry on a long, thin matrix about ten times faster.
     """
-    return np.ascontiguousarray(matrix.mT).mT if type(matrix) is np.ndarray else matrix
+    return contiguous(matrix.mT).mT if type(matrix) is np.ndarray else matrix
 
 
 def one_at_a_time(function: Callable[[Array], Tree], matrix: Array) -> Tree:

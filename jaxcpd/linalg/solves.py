@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcpd import defaults
-from jaxcpd.linalg.arrays import Array, Tree, add_up, namespace
+from jaxcpd.linalg.arrays import Array, Tree, add_up, contiguous, namespace
 from jaxcpd.linalg.products import as_slices, as_stack, gram, is_by_slice, times_gram
 from jaxcpd.linalg.trees import inner, moved, repeat, scaled, until_done
 
@@ -86,15 +86,15 @@ class Quadratic(NamedTuple):
         if xp is np and (best >= lower).all():
             return best.mT
         # Columns become rows, so that each step works on contiguous memory.
-        columns, target = (_contiguous(matrix.mT) for matrix in (factor, self.target))
-        grams = _contiguous(xp.moveaxis(self.gram, -3, -1)) if self.by_row else self.gram
+        columns, target = (contiguous(matrix.mT) for matrix in (factor, self.target))
+        grams = contiguous(xp.moveaxis(self.gram, -3, -1)) if self.by_row else self.gram
 
         def times(grams: Array, columns: Array) -> Array:
             return (
                 (grams * columns[..., None, :, :]).sum(axis=-2) if self.by_row else grams @ columns
             )
 
-        clipped = xp.maximum(_contiguous(best), lower)
+        clipped = xp.maximum(contiguous(best), lower)
         change = clipped - columns
         rise = (change * (times(grams, clipped + columns) - 2 * target)).sum(-2, keepdims=True)
         columns = xp.where(rise < 0, clipped, columns)
@@ -126,10 +126,6 @@ class Quadratic(NamedTuple):
         """The slices become a batch axis."""
         target, factor = (as_slices(own, self.gram.shape[-3]) for own in (self.target, factor))
         return as_stack(method(Quadratic(self.gram, target), factor, *more))
-
-
-def _contiguous(array: Array) -> Array:
-    return np.ascontiguousarray(array) if type(array) is np.ndarray else array
 
 
 def add_grams(grams: Sequence[Array]) -> Array:

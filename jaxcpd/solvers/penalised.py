@@ -1,12 +1,18 @@
 """An objective in closed form but for users' penalties, so that only those need be compiled."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcpd import defaults
 from jaxcpd.linalg.arrays import Array, Tree, on_host
 from jaxcpd.linalg.node import changed, recast
 from jaxcpd.linalg.programs import compiled
-from jaxcpd.linalg.trees import each_row, moved, stacked, value_and_gradient
+from jaxcpd.linalg.trees import joined, moved, rows_of, value_and_gradient
 from jaxcpd.objective.objective import Objective
 
 
@@ -37,10 +43,27 @@ class Penalised(Objective):
         return super().error(params) + penalty, slope | both
 
     def of_users(self, function: Callable[[Objective, Tree], Tree], params: Tree) -> Tree:
-        """`function(users, params)`, one start at a time so that one program serves any batch."""
-        if not self.batch(params):
-            return on_host(compiled(function, self.users, params))
-        return stacked([self.of_users(function, own) for own in each_row(params)])
+        """`function(users, params)` for each start. One program serves a batch of any size."""
+        if not (batch := self.batch(params)):
+            return rows_of(self.of_users(function, rows_of(params, None)), 0)
+        parts, width = [], defaults.PENALTY_WIDTH
+        for first in range(0, batch[0], width):
+            rows = rows_of(params, np.arange(first, first + width) % batch[0])
+            count = min(batch[0] - first, width)
+            found = compiled(_in_turn, self.users, rows, count, each=function)
+            parts.append(rows_of(on_host(found), slice(count)))
+        return joined(parts)
+
+
+def _in_turn(users: Objective, rows: Tree, count: int, each: Callable[..., Tree]) -> Tree:
+    """The first `count` rows cost time, and the others get zeros."""
+
+    def of_row(pair: tuple[Array, Tree]) -> Tree:
+        nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(traced, pair[1]))
+        return jax.lax.cond(pair[0] < count, traced, lambda _: nothing, pair[1])
+
+    traced = jax.jit(functools.partial(each, users))
+    return jax.lax.map(of_row, (np.arange(defaults.PENALTY_WIDTH), rows))
 
 
 def _with_gradient(users: Objective, params: Tree) -> tuple[Array, Tree]:
