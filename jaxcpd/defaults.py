@@ -232,9 +232,11 @@ HORIZON = 10
 STRAGGLING, AGREED_ERROR = 2, 1e-3
 """Once most starts, so random ones too, agree to this share of the cores' error, the rest have this
 many times as many steps to catch up."""
-MERGED, COMPARED_STARTS = 2e-3, 32
-"""Starts are one if each component is within this share of its energy of the other's, as at a
-cosine of 0.999. So many of the best are compared at once; the rest move up as those merge."""
+MERGED, COMPARED_STARTS = 5e-4, 32
+"""Starts are one if each component is within this share of its energy of the other's. At four times
+that, a rare optimum of Indian Pines was found less often. So many of the best are compared."""
+UNMERGED = 2
+"""A start that has merged would have taken about so many times its steps to converge."""
 BETWEEN_MERGES = 5, 0.15
 """A comparison costs about a step. It is made after so many, or this share of those so far."""
 TIE = 1e-10

@@ -153,11 +153,12 @@ class Run:
     def _time_allowed(self, best: float) -> float:
         """The steps that the other starts get, once most have converged to the best loss."""
         limit = best + defaults.AGREED_ERROR * abs(best - self.offset)
-        ends = ((own, self.ended.get(followed(self.follows, k))) for k, own in self.ended.items())
         steps = [
-            own.steps
-            for own, end in ends
-            if end and end.code == Code.CONVERGED and end.loss <= limit
+            own.steps * (defaults.UNMERGED if k in self.follows else 1)
+            for k, own in self.ended.items()
+            if (end := self.ended.get(followed(self.follows, k)))
+            and end.code == Code.CONVERGED
+            and end.loss <= limit
         ]
         agreed = len(steps) > max(len(self.points) / 2, 2)
         return defaults.STRAGGLING * max(steps) if agreed else np.inf
