@@ -74,7 +74,9 @@ def _refined(cores: Cores, start: Start, plan: Plan, to_beat: float, like: int) 
             )
             cores = Cores.of(whole, bases, executor)
         last = last.followed(cores, point)
-        outcome = _solved(last, start, plan, prospect.negligible, steps, like if tilts else 1)
+        # Only on the full data does a rival's pace tell all that it can still gain.
+        own = plan._replace(prunes=True, to_beat=to_beat) if last.cores.lossless else plan
+        outcome = _solved(last, start, own, prospect.negligible, steps, like if tilts else 1)
         steps += outcome.leader.steps * (len(plan.solvers) == 1)
         start, plan = outcome.leader, outcome.plan
         if last.cores.lossless or start.code == Code.NON_FINITE:
@@ -104,7 +106,7 @@ def _solved(
     like = 1 if plan.executor.on_numpy(objective, solvers[0], like) else like
     rest = plan._replace(solvers=solvers, negligible=0 if last.cores.lossless else negligible)
     outcome = multistart(objective, Given([last.params]), rest, "refining", like)
-    plan = plan._replace(solvers=plan.solvers[-len(outcome.plan.solvers) :])
+    plan = Plan(plan.solvers[-len(outcome.plan.solvers) :], plan.executor)
     end = outcome.leader._replace(history=earlier.history + outcome.leader.history)
     return Outcome(last.cores.objective, [end], plan)
 

@@ -56,9 +56,10 @@ class Run:
         placement: Placement,
         executor: Executor,
         horizon: int | None,
-        hopeless: Callable[[Objective, Tree, int], bool] | None = None,
+        hopeless: Callable[[Objective, Tree, int], bool] | None,
+        to_beat: float,
     ) -> None:
-        self.objective, self.solver, self.points = objective, solver, points
+        self.objective, self.solver, self.points, self.to_beat = objective, solver, points, to_beat
         self.placement, self.executor = placement, executor
         self.horizon, self.hopeless, self.check = horizon, hopeless, defaults.HOPELESS_STEPS
         self.offset, self.clusters = float(objective.offset), Clusters(objective)
@@ -133,7 +134,7 @@ class Run:
         with np.errstate(invalid="ignore"):
             paces = (self.marks[numbers] - errors) / chunk
         self.marks[numbers] = errors
-        best = min([losses.min(), *(start.loss for start in self.ended.values())])
+        best = min([self.to_beat, losses.min(), *(start.loss for start in self.ended.values())])
         last = self.horizon and min(self.horizon, self._time_allowed(best))
         slow = defaults.WORTH_WAITING * self.solver.effort() / defaults.PATIENCE
         for k in np.flatnonzero((codes == Code.RUNNING) & (paces > 0) & (paces < np.inf)):

@@ -36,6 +36,8 @@ class Plan(NamedTuple):
     done: tuple[Solver, ...] = ()
     negligible: float = 0.0
     hopeless: Callable[[Objective, Tree, int], bool] | None = None
+    to_beat: float = np.inf
+    """The loss of a leader from elsewhere."""
 
     def for_refinement(self) -> "Plan":
         return Plan(tuple(solver.for_refinement() for solver in self.solvers), self.executor)
@@ -81,7 +83,16 @@ def multistart(
         horizon = solver.max_steps * (defaults.HORIZON if later else 1) if plan.prunes else None
         solver = changed(solver, negligible=plan.negligible)
         placement = plan.executor.place(objective, solver, like)
-        run = Run(objective, solver, points, placement, plan.executor, horizon, plan.hopeless)
+        run = Run(
+            objective,
+            solver,
+            points,
+            placement,
+            plan.executor,
+            horizon,
+            plan.hopeless,
+            plan.to_beat,
+        )
         for share in run.chunks():
             progress.report(activity, share)
         for k, end in run.ended.items():
