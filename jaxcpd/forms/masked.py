@@ -67,11 +67,16 @@ class Masked(Form):
         return Quadratic(self.grams(factors, axis, memo), self.target(factors, axis, memo))
 
     def grams(self, factors: Factors, axis: int, memo: Memo) -> Array:
-        weights, _ = memo(Masked._weighted, self, factors[0].real.dtype)
-        return row_grams(weights, factors, axis, memo)
+        if namespace(self.mask, self.weights, *factors) is not np:
+            return row_grams(memo(Masked._cast, self, factors[0].real.dtype), factors, axis, memo)
+        grams, length = (
+            row_grams(self._pattern, factors, axis, memo),
+            self.shape[axis - len(factors)],
+        )
+        return grams if grams.shape[-3] == length else grams.repeat(length, axis=-3)
 
     def target(self, factors: Factors, axis: int, memo: Memo) -> Array:
-        _, values = memo(Masked._weighted, self, factors[0].real.dtype)
+        values = memo(self.weighted, self.values)
         target = mttkrp(values, conjugates(factors, memo), axis, memo)
         return target / along(self.scale, target)
 
@@ -130,9 +135,20 @@ class Masked(Form):
         residual -= self.values / along(self.scale, self.values)
         return residual
 
-    def _weighted(self, dtype: np.dtype) -> tuple[Array, Array]:
-        """Each entry's weight, and its value times that."""
-        return self.weighted(self.mask).astype(dtype, copy=False), self.weighted(self.values)
+    def _cast(self, dtype: np.dtype) -> Array:
+        return self.weighted(self.mask).astype(dtype, copy=False)
+
+    @functools.cached_property
+    def _pattern(self) -> np.ndarray:
+        """Each entry's weight, with a length of 1 along any axis where that is constant.
+
+        A scatter band is the same in every sample, and a missed visit for every feature.
+        """
+        weights = self.weighted(self.mask)
+        for axis in range(weights.ndim):
+            first = weights.take([0], axis)
+            weights = first if (weights == first).all() else weights
+        return np.ascontiguousarray(weights, float)
 
     @functools.cached_property
     def _counts(self) -> list[np.ndarray]:

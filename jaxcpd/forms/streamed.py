@@ -22,11 +22,11 @@ from jaxcpd.forms.margins import Margins
 from jaxcpd.forms.masked import Masked, masked_work
 from jaxcpd.forms.robust import Robust, share_of_deviance
 from jaxcpd.forms.sparse import SparseTensor
-from jaxcpd.linalg.arrays import Array, Scalar, is_traced, on_host, unit
+from jaxcpd.linalg.arrays import Array, Scalar, is_traced, on_host, squared, unit
 from jaxcpd.linalg.node import changed, declares, host
-from jaxcpd.linalg.products import Memo, gram
+from jaxcpd.linalg.products import Memo, gram, unfold
 from jaxcpd.linalg.solves import Quadratic
-from jaxcpd.linalg.subspaces import orthonormal
+from jaxcpd.linalg.subspaces import leading, orthonormal
 
 
 @dataclasses.dataclass
@@ -60,10 +60,7 @@ class Streamed(Form):
             return SparseTensor.of(listed) or form
         if size <= defaults.SMALL_MASKED or (
             size <= defaults.MIDDLING_MASKED
-            and (
-                density < defaults.MOSTLY_MISSING
-                or form._cross(source.rank).deviation * form.entries**0.5 > defaults.FAR_FROM_MODEL
-            )
+            and (density < defaults.MOSTLY_MISSING or form._is_far_from_model(source.rank))
         ):
             return form.loaded()
         return form
@@ -247,6 +244,18 @@ class Streamed(Form):
         if len(axes) < 2:
             return next(iter(axes), None)
         return self._entrywise.evenest_axis(self.source.values, factors, axes)
+
+    def _is_far_from_model(self, rank: int) -> bool:
+        """An unfolding with zeros in its gaps may show that without a fit.
+
+        Its leading directions hold at least the share that a model explains, times the density.
+        """
+        if self.source.is_plain:
+            tensor = self.loaded().approximation(rank).tensor
+            most = squared(leading([unfold(tensor, int(np.argmax(self.shape)))], rank)[1]).sum()
+            if 1 - most / self.known.sums.density > (2 * defaults.FAR_FROM_MODEL) ** 2:
+                return True
+        return self._cross(rank).deviation * self.entries**0.5 > defaults.FAR_FROM_MODEL
 
     def _cross(self, rank: int) -> Cross:
         if rank not in self.known.crosses:

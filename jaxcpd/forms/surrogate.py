@@ -11,7 +11,7 @@ from jaxcpd.forms.tucker import Tucker
 from jaxcpd.linalg.arrays import Array, pad, sum_of_squares
 from jaxcpd.linalg.cp import expand
 from jaxcpd.linalg.node import changed, static
-from jaxcpd.linalg.products import Memo, from_pairs, gram, mode_product, mttkrp, pairs
+from jaxcpd.linalg.products import Memo, gram, mode_product, mttkrp, row_grams
 from jaxcpd.linalg.solves import Quadratic
 from jaxcpd.linalg.subspaces import lift, lower
 
@@ -89,10 +89,7 @@ class SliceSurrogate(Surrogate):
         return None
 
     def gram(self, factors: Factors, axis: int, memo: Memo) -> Array:
-        paired = [
-            memo(_summed_pairs if k == self.axis else pairs, f) for k, f in enumerate(factors)
-        ]
-        grams = from_pairs(mttkrp(self.weights, paired, axis, memo))
+        grams = row_grams(self.weights, factors, axis, memo)
         return grams[..., 0, :, :] if axis == self.axis else grams
 
     def _error(self, factors: Factors) -> Array:
@@ -128,7 +125,3 @@ class SliceSurrogate(Surrogate):
 
 def _times(first: Array, second: Array) -> Array:
     return first * second
-
-
-def _summed_pairs(factor: Array) -> Array:
-    return pairs(factor).sum(axis=-2, keepdims=True)

@@ -136,10 +136,21 @@ def _gram(factor: Array) -> Array:
 def row_grams(
     weights: Array, factors: Sequence[Array], axis: int, memo: Memo | None = None
 ) -> Array:
-    """One Gram matrix for each index of an axis, where each entry has its own weight."""
-    memo = memo or Memo()
-    paired = [f if k == axis else memo(pairs, f) for k, f in enumerate(factors)]
+    """One Gram matrix for each index of an axis, where each entry has its own weight.
+
+    Where the weights are constant their length may be 1. On the axis itself, so is the result's.
+    """
+    memo, lengths = memo or Memo(), weights.shape[-len(factors) :]
+    paired = [
+        f if k == axis else memo(_summed_pairs if length == 1 else pairs, f)
+        for k, (f, length) in enumerate(zip(factors, lengths))
+    ]
     return from_pairs(mttkrp(weights, paired, axis, memo))
+
+
+def _summed_pairs(factor: Array) -> Array:
+    first, second, _ = _triangle(factor.shape[-1])
+    return _gram(factor)[..., None, first, second]
 
 
 def pairs(factor: Array) -> Array:
