@@ -90,6 +90,8 @@ LOOSE_STEPS = 50
 """Sweeps on a surrogate of counts before the true loss is checked. Sound ones need under 30."""
 SURROGATE_ROUNDS = 40
 """Rounds that take about as long as compiling a fit of the full data and running it."""
+QUICKER_WHOLE = 1e8
+"""Up to this work, NumPy's sweeps over the full data are quicker than rounds that are slow."""
 WORTH_HOLDING = 2**24
 """The most entries that refinement holds with their weights, in 0.8 GB."""
 
@@ -260,18 +262,18 @@ PATIENCE, WORTH_WAITING = 1000, 1e-3
 
 # Batches and programs
 
-NUMPY_WORK = 1e8
+NUMPY_WORK = 1e9
 """Up to this work in a sweep over all starts, compiling would take longer than it saves."""
-ROBUST_SLOWDOWN = 8
-"""Work under a loss counts so many times, as XLA fuses what NumPy cannot."""
+ROBUST_SLOWDOWN = 80
+"""Work under a loss counts so many times: XLA fuses what NumPy cannot, and counts take long."""
 PENALTY_WIDTH = 8
 """The starts that one call of a compiled penalty takes. A call costs more than a usual penalty."""
 NUMPY_STEPS = 1500
 """Sweeps after which a start on NumPy has taken about half as long as compiling would."""
 NUMPY_OVERHEAD, NUMPY_CHUNK = 3e5, 4
 """Python's overhead in a sweep, as work. A heavier batch sheds ended starts every few steps."""
-NUMPY_BATCH_WORK = 2e7
-"""The work in a NumPy batch at which Python's overhead no longer counts, and threads can help."""
+NUMPY_BATCH_WORK = 1e8
+"""The most work in a NumPy batch. Threads that share out less mostly wait for Python's lock."""
 NUMPY_BATCH_SIZE = 2**16
 """The entries of its factors beyond which a sweep's arrays no longer stay in cache."""
 BATCH_WORK, CPU_WIDTH = 1e6, (8, 32)

@@ -77,12 +77,12 @@ def alone(pair):
     return Case(**{k: name for name in pair for k, names in FEATURES.items() if name in names})
 
 
-def covering():
+def covering(kind=Case, features=FEATURES, refused=REFUSED):
     """Few cases that between them have every pair that is not refused, chosen greedily."""
     every = {
         case: pairs
-        for case in itertools.starmap(Case, itertools.product(*FEATURES.values()))
-        if not (pairs := set(itertools.combinations(case, 2))) & REFUSED.keys()
+        for case in itertools.starmap(kind, itertools.product(*features.values()))
+        if (pairs := set(itertools.combinations(case, 2))).isdisjoint(refused)
     }
     order = random.Random(0).sample(list(every), len(every))
     wanted, cases = set().union(*every.values()), []

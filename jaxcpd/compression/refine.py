@@ -124,7 +124,8 @@ def _is_quicker_whole(last: Round, done: int, plan: Plan) -> bool:
     whole, pace = last.cores.whole, last.pace
     if pace.damping >= defaults.MOST_DAMPING or done == defaults.REFINEMENT_PASSES // 2:
         return can_hold(whole, physical_memory() / (2 * defaults.MASKED_BYTES))
-    soon = pace.slow and plan.executor.on_numpy(whole, plan.solvers[0], 1)
+    soon = pace.slow and whole.work <= defaults.QUICKER_WHOLE
+    soon = soon and plan.executor.on_numpy(whole, plan.solvers[0], 1)
     return (soon or done >= defaults.SURROGATE_ROUNDS) and can_hold(whole, defaults.WORTH_HOLDING)
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import random
 import zlib
 from typing import NamedTuple
 
@@ -43,24 +42,6 @@ class Case(NamedTuple):
         return "-".join(self)
 
 
-def covering():
-    every = itertools.starmap(Case, itertools.product(*FEATURES.values()))
-    every = {
-        case: pairs
-        for case in every
-        if not (pairs := set(itertools.combinations(case, 2))) & REFUSED
-    }
-    order, wanted, cases = (
-        random.Random(0).sample(list(every), len(every)),
-        set().union(*every.values()),
-        [],
-    )
-    while wanted:
-        cases.append(max(order, key=lambda case: len(every[case] & wanted)))
-        wanted -= every[cases[-1]]
-    return cases
-
-
 SINGLE = [Case(**{kind: name}) for kind, names in FEATURES.items() for name in names[1:]]
 QUICK = [
     Case("partial", "nonnegative", "positive", "squared", "dense"),
@@ -75,7 +56,7 @@ QUICK = [
 ]
 CHOSEN = {"": QUICK, "single": SINGLE}.get(os.environ.get("EVERY_COMBINATION", "")) or [
     *SINGLE,
-    *covering(),
+    *c.covering(Case, FEATURES, REFUSED),
 ]
 
 UNMET = {
