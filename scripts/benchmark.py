@@ -24,6 +24,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import parafac2_benchmark
 import peers
+import sparse_benchmark
 import tensorly.datasets
 
 import jaxcpd as cpd
@@ -35,7 +36,8 @@ shared, data = rng.standard_normal((50, 3)), {}
 for name in "ab":
     clean = np.einsum("ir,jr,kr->ijk", shared, *rng.standard_normal((2, 50, 3)))
     data[name] = cpd.Data(rng.normal(clean, 0.1), ("shared", name + "1", name + "2"))
-assert cpd.fit(data, 3).converged
+near = lambda f: 1e4 * ((f["a"] - f["b"]) ** 2).sum()
+assert cpd.fit(data, 3, couplings={"shared": cpd.%s}).converged
 """
 
 
@@ -243,13 +245,17 @@ def floors() -> None:
         f"Two 400^3, rank 10: first call {first:.2g} s, warm {warm:.3g} s, or {warm / product:.1f} "
         f"products with a 400 x 10 matrix; NumPy's extra memory {share:.1%} of the input."
     )
-    bare, cold = (
-        timed(lambda code=code: subprocess.run([sys.executable, "-c", code], check=True), 3)[0]
-        for code in ("import jax", COLD)
-    )
-    print(
-        f"A new process, two 50^3, rank 3: {cold:.2g} s, or {cold / bare:.1f} times `import jax`."
-    )
+    for coupling in ("Exact()", "Noisy(0.05)", "Custom(near)"):
+        turns = [[_process(code) for code in ("import jax", COLD % coupling)] for _ in range(5)]
+        bare, cold = np.median(turns, axis=0)
+        print(
+            f"A new process, two 50^3, rank 3, {coupling}: {cold:.2g} s, or {cold / bare:.1f} "
+            "times `import jax`."
+        )
+
+
+def _process(code: str) -> float:
+    return timed(lambda: subprocess.run([sys.executable, "-c", code], check=True))[0]
 
 
 def imperfect() -> None:
@@ -448,8 +454,8 @@ def main() -> None:
     parser.add_argument(
         "parts",
         nargs="*",
-        help="real, synthetic, floors, imperfect, linear, parafac2, pure, studies, growth, "
-        "compiling or lengths; by default all",
+        help="real, synthetic, floors, imperfect, linear, sparse, parafac2, pure, studies, "
+        "growth, compiling or lengths; by default all",
     )
     about = "the folder of nway/, milk/, serology/ and brain/; absent sets are skipped"
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help=about)
@@ -462,6 +468,7 @@ def main() -> None:
         "floors": floors,
         "imperfect": imperfect,
         "linear": lambda: linear(options.data),
+        "sparse": lambda: sparse_benchmark.compare(in_new_process),
         "parafac2": parafac2,
         "pure": pure,
         "studies": lambda: studies(options.data),

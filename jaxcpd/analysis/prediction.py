@@ -157,9 +157,8 @@ def predict(
         )
     deviation = in_original_units(np.sqrt(variance), sizes)
     deviation[np.isnan(mean)] = np.nan
-    return like_input(mean, axes, given_sets(result, data)), like_input(
-        deviation, axes, given_sets(result, data)
-    )
+    given = given_sets(result, data)
+    return like_input(mean, axes, given), like_input(deviation, axes, given)
 
 
 def like_input(values: np.ndarray, axes: list[tuple[str, np.ndarray | None]], data: Any) -> Any:

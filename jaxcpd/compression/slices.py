@@ -101,7 +101,7 @@ def _about(form: Slices, loadings: np.ndarray, old: SliceCores) -> SliceCores:
     size, own = old.bases.shape[-1], orthonormal(loadings)
     spare = min(size, len(own)) - own.shape[1]
     rest = leading([outside(own, old.spanned[:, : own.shape[1]])], spare)[0]
-    stack, norm, _ = form.known.survey
+    stack, norm, _ = form.known.first_pass
     return SliceCores.projected(stack, norm, orthonormal(own, rest), size)
 
 

@@ -69,8 +69,8 @@ def _agreed(
     """The labels of a shared axis, if it has any. The `values` are put in their order."""
     first = next((k for k, own in enumerate(labels) if axis in own), 0)
     common, length = labels[first].get(axis), values[first].shape[axis]
-    for k, name in enumerate(names.tolist()):
-        what = f"Slice {name!r} differs from slice {names.tolist()[first]!r} in mode {mode!r}"
+    for k, name in enumerate(listed := names.tolist()):
+        what = f"Slice {name!r} differs from slice {listed[first]!r} in mode {mode!r}"
         if values[k].shape[axis] != length:
             raise ValueError(
                 f"{what}, which does not evolve: its length is {values[k].shape[axis]}, not "

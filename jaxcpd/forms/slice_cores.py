@@ -19,7 +19,7 @@ from jaxcpd.linalg.products import as_stack
 from jaxcpd.linalg.subspaces import leading, orthonormal, probe
 
 
-class Survey(NamedTuple):
+class FirstPass(NamedTuple):
     """The rows that have any data, their norm, and about their leading `directions`.
 
     If those rows have gaps, the norm is NaN.
@@ -30,7 +30,7 @@ class Survey(NamedTuple):
     directions: np.ndarray
 
     @classmethod
-    def of(cls, name: str, values: Values, axes: tuple[int, int], rank: int) -> "Survey":
+    def of(cls, name: str, values: Values, axes: tuple[int, int], rank: int) -> "FirstPass":
         """From one pass, which is also a step of subspace iteration.
 
         If the slices are many, that begins where one over a few of them has led.
@@ -47,7 +47,7 @@ class Survey(NamedTuple):
         return found
 
     @classmethod
-    def _over(cls, name: str, given: Stack, start: np.ndarray) -> "Survey":
+    def _over(cls, name: str, given: Stack, start: np.ndarray) -> "FirstPass":
         values, axes, present = given.values, given.axes, given.present.copy()
 
         def sums(k: int, rows: np.ndarray) -> tuple[float, np.ndarray]:
@@ -109,13 +109,13 @@ class SliceCores(NamedTuple):
         return cls.of(bases, cores, directions)
 
     @classmethod
-    def leading(cls, survey: Survey, rank: int, size: int) -> "SliceCores":
+    def leading(cls, first_pass: FirstPass, rank: int, size: int) -> "SliceCores":
         """Passes go on until the bases hold most of each of the leading directions."""
-        directions = survey.directions[:, :size]
+        directions = first_pass.directions[:, :size]
         if (lacking := min(size, len(directions)) - directions.shape[1]) > 0:
             directions = orthonormal(directions, probe(len(directions), lacking, 1))
         for _ in range(defaults.HOSVD_PASSES):
-            found = cls.projected(survey.stack, survey.norm, directions, size)
+            found = cls.projected(first_pass.stack, first_pass.norm, directions, size)
             clear = found.clear(rank)
             if (squared(directions.T @ found.right[:, :clear]).sum(axis=0) > defaults.HELD).all():
                 break

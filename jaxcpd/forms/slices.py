@@ -12,7 +12,7 @@ from jaxcpd.data.stack import stacked_rows
 from jaxcpd.forms.base import Factors, Fit, Form, Source, like_unfolding, noise_share
 from jaxcpd.forms.dense import Dense
 from jaxcpd.forms.masked import as_form
-from jaxcpd.forms.slice_cores import SliceCores, Survey
+from jaxcpd.forms.slice_cores import FirstPass, SliceCores
 from jaxcpd.forms.slice_model import SliceModel
 from jaxcpd.forms.slice_starts import SquareCores
 from jaxcpd.forms.streamed import Streamed
@@ -29,7 +29,7 @@ from jaxcpd.linalg.subspaces import orthonormal
 class Known:
     """What passes over complete slices have found, and the rank that the cores are for."""
 
-    survey: Survey
+    first_pass: FirstPass
     cores: SliceCores | None = None
     rank: int = 0
     loaded: Form | None = None
@@ -48,7 +48,7 @@ class Slices(SliceModel):
         if source.evolving is None:
             return None
         evolving, axes = source.evolving
-        stack, norm, _ = survey = Survey.of(source.name, source.values, axes, source.rank)
+        stack, norm, _ = first_pass = FirstPass.of(source.name, source.values, axes, source.rank)
         present, kept = stack.present, np.flatnonzero(stack.present)
         levels, loss = source.levels, source.loss
         inner = source._replace(
@@ -58,7 +58,7 @@ class Slices(SliceModel):
         )
         plain = source.is_plain and not np.isnan(norm)
         rows = Dense(norm, stack) if plain else Streamed.over(inner).loaded()
-        count, known = int(present.any(axis=1).sum()), Known(survey) if plain else None
+        count, known = int(present.any(axis=1).sum()), Known(first_pass) if plain else None
         some = None if present.all() else kept
         return cls(rows.scale, rows, present, some, axes, count, evolving, known)
 
@@ -86,7 +86,7 @@ class Slices(SliceModel):
             values = stacked_rows(values, self.axes, kept, self.present.shape[1])
             rows = self.rows.with_values(name, values) or Dense((values**2).sum() ** 0.5, values)
         else:
-            stack, norm, _ = survey = Survey.of(name, values, self.axes, source.rank)
+            stack, norm, _ = first_pass = FirstPass.of(name, values, self.axes, source.rank)
             if (stack.present != self.present).any() or (
                 np.isnan(norm) and isinstance(self.rows, Dense)
             ):
@@ -94,7 +94,7 @@ class Slices(SliceModel):
                     f"The new values of {name!r} have other gaps. Build a new Problem."
                 )
             rows = self.rows.with_values(name, stack) or Dense(norm, stack)
-            known = Known(survey) if isinstance(rows, Dense) else None
+            known = Known(first_pass) if isinstance(rows, Dense) else None
         return changed(self, scale=rows.scale, rows=rows, known=known)
 
     def cores(self, rank: int, size: int | None = None) -> SliceCores:
@@ -102,9 +102,9 @@ class Slices(SliceModel):
         known = self.known
         assert known is not None
         if size:
-            return SliceCores.leading(known.survey, rank, size)
+            return SliceCores.leading(known.first_pass, rank, size)
         if known.cores is None or known.rank < rank:
-            known.cores = SliceCores.leading(known.survey, rank, rank + defaults.SPARE)
+            known.cores = SliceCores.leading(known.first_pass, rank, rank + defaults.SPARE)
             known.rank = rank
         return known.cores
 
@@ -145,7 +145,7 @@ class Slices(SliceModel):
         cores, square = self.cores(rank), self._square(rank, fit)
         if square.first is None or cores.clear(rank) < rank:
             return False
-        most = margin * freedom * cores.left(rank) / math.prod(self.known.survey.stack.shape)
+        most = margin * freedom * cores.left(rank) / math.prod(self.known.first_pass.stack.shape)
         if most < square.error(square.first) < defaults.WORTH_POLISHING * most:
             return square.error(self._polished(square, square.first, fit)) < most
         return square.error(square.first) < most

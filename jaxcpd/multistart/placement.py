@@ -73,6 +73,7 @@ class OnNumPy(Placement):
     """Nothing is compiled. A start that overflows ends, so NumPy need not warn of it."""
 
     def __init__(self, objective: Objective, solver: Solver, starts: int) -> None:
+        _check_memory(objective.scratch)
         self.given = jax.tree.map(_contiguous, objective.loaded())
         self.objective = solver.for_numpy(self.given)
         self.solver, self.starts, work = solver, starts, objective.work
@@ -122,8 +123,7 @@ class Compiled(Placement):
 
     def __init__(self, work: int, scratch: int, starts: int, device: Device, devices: int) -> None:
         """The starts are shared out over so many `devices`, of which `device` is one."""
-        what = "Fitting data of this size as it is"
-        fits_in_memory(scratch, what, "Use compression=Joint().", device)
+        _check_memory(scratch, device)
         self.device, each = device, math.ceil(starts / devices)
         if is_accelerator(device):
             most = min(defaults.ACCELERATOR_BATCH_WORK // work, defaults.ACCELERATOR_WIDTH)
@@ -198,6 +198,11 @@ class OnDevice(Compiled):
         if is_accelerator(self.device):
             return list(map(function, batches))
         return super().each(function, batches)
+
+
+def _check_memory(scratch: int, device: Device | None = None) -> None:
+    what = "Fitting data of this size as it is"
+    fits_in_memory(scratch, what, "Use compression=Joint().", device)
 
 
 def _contiguous(leaf: Any) -> Any:

@@ -24,6 +24,8 @@ from jaxcpd.objective.unseen import find_unseen
 class StartTable:
     """One row for each start, before refinement. `starts[i]` is that start's {name: `CP`}.
 
+    A start that met another has that one's model, loss and status, and its own count of steps.
+
     Attributes:
         loss: The loss at which it ended; infinite if it was not finite.
         steps: The steps that it took.

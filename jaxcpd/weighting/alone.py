@@ -67,7 +67,7 @@ class Alone(NamedTuple):
     @property
     def is_noise(self) -> bool:
         """Whether most rows could be scored, and yet no direction stands clear."""
-        return 2 * np.count_nonzero(self.shares) > len(self.shares) and not self.signal.any()
+        return bool(np.mean(self.shares > 0) > 0.5) and not self.signal.any()
 
     @property
     def whitened(self) -> np.ndarray:

@@ -21,7 +21,8 @@ from jaxcpd.multistart.starts import Seeded
 from jaxcpd.multistart.uncoupled import als
 from jaxcpd.solvers.curvature import Curvature
 from jaxcpd.solvers.driver import advance, begin
-from jaxcpd.solvers.sweep import offers, sweep
+from jaxcpd.solvers.penalised import Penalised
+from jaxcpd.solvers.sweep import offers, sweep, sweep_and_solves
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -123,6 +124,47 @@ def test_a_batch_on_numpy_sweeps_each_start_as_compiled_code_does(model):
         assert_close(
             rows_of(together, k), compiled(sweep, objective, rows_of(starts, k), update="exact")
         )
+
+
+@pytest.mark.parametrize("model", sorted(MODELS.keys() - {"repeated mode", "huber", "poisson"}))
+def test_the_last_solves_of_a_sweep_give_its_error(model):
+    objective = objective_of(model)
+    params, solves = sweep_and_solves(objective, drawn(objective, 3), "exact")
+    assert objective.is_quadratic
+    np.testing.assert_allclose(objective.error_from(params, solves), objective.error(params), 1e-10)
+
+
+def penalised(model):
+    def near(factors, learned):
+        return 300 * jnp.sum(abs(factors["a"][:, :2] - learned * factors["b"][:, :2]) ** 2)
+
+    def small(models):
+        return jnp.sum(abs(models["b"].weights * models["b"].factors[1][:3]) ** 2)
+
+    data, rank, options = MODELS[model]()
+    users = {
+        "couplings": {"s": cpd.Custom(near, np.ones(2))},
+        "penalties": {"p": cpd.Penalty(small)},
+    }
+    return data, rank, options | users
+
+
+@pytest.mark.parametrize("model", ["plain", "complex, listed", "gaps, ridge", "huber"])
+def test_penalties_that_are_compiled_apart_have_the_whole_gradient(model):
+    data, rank, options = penalised(model)
+    objective = cpd.Problem(data, rank, **options).compress().objective
+    starts = drawn(objective, defaults.PENALTY_WIDTH + 2)
+    found = Penalised.of(objective).error_and_gradient(starts)
+    assert_close(found, jax.jit(jax.vmap(objective.error_and_gradient))(starts))
+
+
+def test_a_small_fit_under_penalties_is_the_compiled_one(monkeypatch):
+    data, rank, options = penalised("plain")
+    result = cpd.fit(data, rank, starts=2, **options)
+    monkeypatch.setattr(defaults, "NUMPY_WORK", 0)
+    other = cpd.fit(data, rank, starts=2, **options)
+    assert result.converged and other.loss == pytest.approx(result.loss, rel=1e-10)
+    assert_same_factors(result, other, 1e-5)
 
 
 @pytest.mark.parametrize("model", ["complex, listed", "gaps, ridge"])
