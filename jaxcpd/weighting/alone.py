@@ -26,12 +26,15 @@ class Alone(NamedTuple):
         shares: Each row's share of the entries; zero if they are too few to score it.
         loadings: How many free numbers a component has in the other modes, by what noise gains.
         freedom: The residual degrees of freedom that can be trusted to show the noise.
+        support: The share of a row's entries that the components rest on. Among many rare classes
+            it is a few, and the empty columns say nothing for the scores.
     """
 
     scores: np.ndarray
     shares: np.ndarray
     loadings: float
     freedom: float
+    support: float
 
     @classmethod
     def of(cls, term: Term, axis: int, rank: int) -> "Alone":
@@ -41,11 +44,10 @@ class Alone(NamedTuple):
         enough = counts >= min(times * rank, max(rank + 1, share * size), size)
         # A regression with few entries to spare errs by more than their number says.
         shares = enough * (counts - rank * (1 - counts / size)) / size
-        trusted = max(1 - defaults.LEAST_FREEDOM / max(_width(term, axis, rank) - rank, 1), 0)
+        trusted = max(1 - defaults.LEAST_FREEDOM / max(size - rank, 1), 0)
         freedom = trusted * max(term.form.residual_freedom(rank), 0)
-        return cls(
-            pad(basis * strengths, (len(basis), rank)), shares, loadings(term, axis), freedom
-        )
+        scores = pad(basis * strengths, (len(basis), rank))
+        return cls(scores, shares, loadings(term, axis), freedom, _support(term, axis, rank))
 
     @property
     def threshold(self) -> float:
@@ -82,17 +84,13 @@ class Alone(NamedTuple):
         return self.shares @ squared(self.scores)
 
 
-def _width(term: Term, axis: int, rank: int) -> float:
-    """The entries of a row that the components rest on. Only those can contradict its scores.
-
-    For a matrix it is the participation ratio of the columns' leverages, over the share
-    rank / (rank + 2) that Gaussian loadings would give. So many rare classes count as a few.
-    """
-    size, long = row_size(term, axis), long_axes(term, axis)
-    if len(long) != 1:
-        return size
+def _support(term: Term, axis: int, rank: int) -> float:
+    """The participation ratio of a matrix's leverages, over what Gaussian loadings would give."""
+    if len(long := long_axes(term, axis)) != 1:
+        return 1.0
     leverages = squared(span_of(term, term.form, long[0], rank).basis).sum(axis=1)
-    return min(leverages.sum() * (leverages.sum() + 2) / (leverages @ leverages), size)
+    gaussian = len(leverages) * leverages.sum() / (leverages.sum() + 2)
+    return min(leverages.sum() ** 2 / (leverages @ leverages) / gaussian, 1.0)
 
 
 def each_alone(
@@ -105,7 +103,7 @@ def each_alone(
     for term in terms:
         (axis,), rank = term.axes(mode.name), whole.rank(term)
         rows = np.zeros(term.form.shape[axis])
-        nothing = Alone(np.zeros((len(rows), rank)), rows, 0, 0)
+        nothing = Alone(np.zeros((len(rows), rank)), rows, 0, 0, 0)
         found[term.name] = Alone.of(term, axis, rank) if executor.holds(term.name) else nothing
     sliced = (
         n

@@ -138,7 +138,8 @@ def judged(
             elif smaller and won < defaults.CONTRADICTED * freedom[0] * (1 - whiteness(judge)):
                 yields = False
             else:
-                yields = won > lost or (won > 0 and won * whiteness(judge) > lost * whiteness(name))
+                kept = lost * alone[name].support
+                yields = won > lost or (won > 0 and won * whiteness(judge) > kept * whiteness(name))
             if yields:
                 gains[name] = max(gains.get(name, 1), gain)
     return gains

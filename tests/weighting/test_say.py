@@ -57,6 +57,23 @@ def test_many_shares_or_classes_do_not_overrule_a_noisy_tensor(kind, width):
 
 
 @quiet
+@pytest.mark.parametrize("flaw", ["uneven noise", "another component"])
+def test_precise_markers_among_many_columns_do_not_yield_to_a_flawed_tensor(flaw):
+    kept = []
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        data, factors = tensor(rng, 0.5)
+        if flaw == "uneven noise":
+            data.values += rng.normal(0, 3 * rng.lognormal(0, 0.6, (10, 8)), (60, 10, 8))
+        else:
+            data.values += 0.7 * dense([1], [rng.normal(size=(n, 1)) for n in (60, 10, 8)])
+        markers = rng.normal(np.tile(factors[0], 2) @ np.eye(6, 30), 0.05)
+        result = cpd.fit({"t": data, "y": cpd.Data(markers, ("s", "c"))}, 3)
+        kept.append(result.sigma["y"] < 0.06 and match(result, factors) > 0.8)
+    assert np.mean(kept) > 0.5
+
+
+@quiet
 def test_a_table_of_noise_is_discounted_only_beside_a_noisy_tensor():
     clean, noisy = (cpd.fit(beside("noise", 50, tensor_noise=n)[0], 3) for n in (0.5, 4))
     assert clean.discount == {"t": 1, "y": 1}
