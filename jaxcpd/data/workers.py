@@ -8,6 +8,7 @@ from typing import Any
 import dask
 import numpy as np
 from dask.callbacks import Callback
+from dask.delayed import Delayed
 
 from jaxcpd import defaults
 from jaxcpd.data import progress
@@ -28,17 +29,23 @@ def reduce_on_workers(
 
     Returns each sum with its result's number and its position.
     """
-    shared = dask.delayed((kernel, kept, reduce), traverse=False)
-    corners = itertools.product(*(np.cumsum([0, *sizes[:-1]]).tolist() for sizes in values.chunks))
-    level = [
-        dask.delayed(_reduce_chunk)(chunk, corner, shared)
-        for chunk, corner in zip(values.to_delayed().ravel(), corners)
-    ]
+    edges = [np.cumsum([0, *sizes[:-1]]).tolist() for sizes in values.chunks]
+    shared = dask.delayed((kernel, kept, reduce, edges), traverse=False)
+    # As one layer, each task is fused with the reading of its chunk.
+    each = values.map_blocks(
+        _reduce_chunk,
+        shared=shared,
+        chunks=(1,) * values.ndim,
+        meta=np.empty((0,) * values.ndim, object),
+    )
+    level = [(each.name, *place) for place in np.ndindex(values.numblocks)]
+    graph, name = dict(each.__dask_optimize__(each.dask, level)), f"merge-{each.name}"
     while len(level) > 1:
-        groups = (
+        groups = [
             level[k : k + defaults.DASK_FAN_IN] for k in range(0, len(level), defaults.DASK_FAN_IN)
-        )
-        level = [dask.delayed(_merge)(*group) for group in groups]
+        ]
+        level = [(name, len(graph) + k) for k in range(len(groups))]
+        graph |= {key: (_merge, *group) for key, group in zip(level, groups)}
 
     def report(key: object, result: object, graph: object, state: dict, worker: object) -> None:
         left = len(state["ready"]) + len(state["waiting"]) + len(state["running"])
@@ -46,7 +53,7 @@ def reduce_on_workers(
 
     progress.report("reading the data", 0)
     with Callback(posttask=report):
-        parts: Parts = level[0].compute()
+        parts: Parts = Delayed(level[0], graph).compute()
     return [
         (k, tuple(slice(first, first + n) for first, n in zip(corner, part.shape)), part)
         for (k, corner), part in parts.items()
@@ -54,9 +61,12 @@ def reduce_on_workers(
 
 
 def _reduce_chunk(
-    chunk: Values, corner: tuple[int, ...], shared: tuple[Kernel, Kept, Reduction]
+    chunk: Values,
+    shared: tuple[Kernel, Kept, Reduction, list[list[int]]],
+    block_id: tuple[int, ...],
 ) -> Parts:
-    kernel, kept, reduce = shared
+    kernel, kept, reduce, edges = shared
+    corner = [own[k] for own, k in zip(edges, block_id)]
     if not math.prod(chunk.shape):
         return {}
 
