@@ -34,6 +34,12 @@ class Constraint(Node):
     serves. A subclass must say so again, or it is compiled.
     """
 
+    by_columns: ClassVar[bool] = False
+    """Whether it is a cone that takes each column alone, and `project` takes NumPy batches.
+
+    HALS then serves for a whole parameter. A subclass must say so again.
+    """
+
     granularity: ClassVar[Literal["entry", "column", "matrix"]] = "matrix"
     """The parts of a factor for which `project` can take different stiffnesses."""
 

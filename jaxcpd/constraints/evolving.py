@@ -10,13 +10,14 @@ from jaxcpd.constraints.base import Constraint
 from jaxcpd.constraints.differences import along_axis
 from jaxcpd.constraints.nonnegative import NonNegative
 from jaxcpd.constraints.smooth import Smooth
-from jaxcpd.constraints.unimodal import Unimodal
+from jaxcpd.constraints.unimodal import Unimodal, nearest_unimodal
 from jaxcpd.couplings.block import Params
 from jaxcpd.couplings.cross_product import ALONE, CrossProduct
 from jaxcpd.couplings.maps import as_map
 from jaxcpd.linalg.arrays import Array, column_norms, namespace, sum_of_squares
 from jaxcpd.linalg.node import changed
 from jaxcpd.linalg.products import as_slices, as_stack
+from jaxcpd.linalg.programs import compiled
 from jaxcpd.linalg.solves import Quadratic, as_diagonal, diagonal
 from jaxcpd.linalg.trees import repeat
 
@@ -89,7 +90,7 @@ class UnimodalSlices(Unimodal):
         slices, present = as_slices(factor, count), self.present[..., None]
         slices = xp.where(present, slices, -abs(slices).max(axis=1, keepdims=True))
         columns = xp.take_along_axis(slices, order, 1).swapaxes(0, 1).reshape(longest, -1)
-        found = xp.asarray(super().project(columns, stiffness, anchor))
+        found = xp.asarray(compiled(nearest_unimodal, columns))
         slices = found.reshape(longest, count, -1).swapaxes(0, 1)
         return as_stack(xp.take_along_axis(slices, xp.argsort(order, axis=1), 1) * present)
 

@@ -12,6 +12,7 @@ class NonNegative(Constraint):
     stage: ClassVar[int] = 3
     clips: ClassVar[bool] = True
     closed_form: ClassVar[bool] = True
+    by_columns: ClassVar[bool] = True
     granularity: ClassVar[Literal["entry", "column", "matrix"]] = "entry"
 
     @property

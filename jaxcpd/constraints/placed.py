@@ -100,10 +100,18 @@ class Constraints(Node):
         """Whether they only bound or hold entries, so that HALS serves."""
         return self.closed_form and all(placed.constraint.clips for placed in self.placed)
 
+    @functools.cached_property
+    def by_columns(self) -> bool:
+        """Whether HALS serves with their projections, which take all columns alike."""
+        return all(declares(p.constraint, "by_columns") and p.columns is None for p in self.placed)
+
     def minimiser(self, key: str, quadratic: Quadratic, factor: Array) -> Array:
-        """The update of one parameter, under constraints that are `boxed`."""
+        """The update of one parameter, under constraints that are `boxed` or `by_columns`."""
         if not self.placed or not self.binds(key):
             return quadratic.minimiser(factor)
+        if not self.boxed:
+            own = Constraints(tuple(p for p in self.placed if p.key == key))
+            return quadratic.projected_minimiser(factor, lambda x: own.feasible({key: x})[key])
         width = factor.shape[-1]
         free, lower, entries = np.ones(width, bool), np.full(width, -np.inf), []
         for placed in (p for p in self.placed if p.key == key):

@@ -4,9 +4,11 @@ from typing import ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from jaxcpd import defaults
 from jaxcpd.constraints.base import Constraint
-from jaxcpd.linalg.arrays import Array
+from jaxcpd.linalg.arrays import Array, is_traced, pad
 from jaxcpd.linalg.programs import compiled
 
 
@@ -16,6 +18,7 @@ class Unimodal(Constraint):
     Add `NonNegative()` to keep its tails above zero.
     """
 
+    by_columns: ClassVar[bool] = True
     granularity: ClassVar[Literal["entry", "column", "matrix"]] = "column"
 
     @property
@@ -23,10 +26,23 @@ class Unimodal(Constraint):
         return True
 
     def project(self, factor: Array, stiffness: Array, anchor: Array) -> Array:
-        return compiled(_nearest, factor)
+        if type(factor) is np.ndarray:
+            return _of_batch(factor)
+        return compiled(nearest_unimodal, factor)
 
 
-def _nearest(factor: Array) -> Array:
+def _of_batch(factors: np.ndarray) -> Array:
+    """The columns go to one small program, a fixed number at a time."""
+    columns, width = factors.mT.reshape(-1, factors.shape[-2]), defaults.UNIMODAL_WIDTH
+    parts = [
+        compiled(nearest_unimodal, pad(columns[k : k + width], (width, columns.shape[1])).T)
+        for k in range(0, len(columns), width)
+    ]
+    found = (jnp if is_traced(parts) else np).concatenate(parts, axis=1)
+    return found.T[: len(columns)].reshape(factors.mT.shape).mT
+
+
+def nearest_unimodal(factor: Array) -> Array:
     return jax.vmap(_nearest_column, 1, 1)(factor)
 
 

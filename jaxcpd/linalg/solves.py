@@ -11,7 +11,7 @@ import numpy as np
 from jaxcpd import defaults
 from jaxcpd.linalg.arrays import Array, Tree, add_up, contiguous, namespace
 from jaxcpd.linalg.products import as_slices, as_stack, gram, is_by_slice, times_gram
-from jaxcpd.linalg.trees import inner, moved, repeat, scaled, until_done
+from jaxcpd.linalg.trees import inner, moved, repeat, scaled, select, until_done
 
 
 class Quadratic(NamedTuple):
@@ -121,6 +121,25 @@ class Quadratic(NamedTuple):
             return columns
 
         return repeat(rank, improve, columns).mT
+
+    def projected_minimiser(self, factor: Array, project: Callable[[Array], Array]) -> Array:
+        """HALS for a set that takes each column alone (Bro and Sidiropoulos 1998).
+
+        It begins as `bounded_minimiser` does. Where rows have Gram matrices of their own, the most
+        curvature stands for all, so that each step descends.
+        """
+        xp, rank = namespace(factor, self.target), factor.shape[-1]
+        best = project(self.minimiser(factor))
+        factor = select(self.change(factor, best, factor.ndim - 2) < 0, best, factor)
+        squares = diagonal(self.gram)
+        squares = squares.max(axis=-2, keepdims=True) if self.by_row else squares[..., None, :]
+        gives = 1 / (squares + (squares <= np.finfo(squares.dtype).tiny))
+
+        def improve(k: Any, factor: Any) -> Array:
+            column = project((factor + gives * self.descent(factor))[..., k, None])
+            return xp.where(np.arange(rank) == k, column, factor)
+
+        return repeat(rank, improve, factor)
 
     def _by_slice(self, method: Callable[..., Array], factor: Array, *more: Any) -> Array:
         """The slices become a batch axis."""

@@ -53,13 +53,18 @@ class Mode(Node):
     def closed_form(self) -> bool:
         """Whether its update is a formula, which runs on NumPy too. If not, it needs autodiff."""
         own = self.constraints
-        simple = own.boxed or (own.closed_form and not self.coupling.overrides("metric"))
+        simple = self._by_hals or (own.closed_form and not self.coupling.overrides("metric"))
         return declares(self.coupling, "closed_form") and simple
 
     @functools.cached_property
     def is_costless(self) -> bool:
         """Whether it is known to add nothing to the loss."""
-        return self.closed_form and self.coupling.linear and self.constraints.boxed
+        return self.closed_form and self.coupling.linear and self._by_hals
+
+    @property
+    def _by_hals(self) -> bool:
+        own = self.constraints
+        return own.boxed or (own.by_columns and self.coupling.linear and self.coupling.rowwise)
 
     @functools.cached_property
     def _by_rows(self) -> bool:
@@ -170,7 +175,7 @@ class Mode(Node):
         quadratics: Mapping[str, Quadratic],
         penalty: Callable[[Params], Array] | None = None,
     ) -> Block:
-        boxed = self.closed_form and self.constraints.boxed
+        boxed = self.closed_form and self._by_hals
         residuals = None if boxed else self.constraints.residuals
         known = self.closed_form and not boxed and hasattr(self.coupling, "jacobian")
         jacobian = self.jacobian(params) if known else None

@@ -94,6 +94,11 @@ MODELS = {
         3,
         {"constraints": {"i": cpd.Sparse(20), "j": cpd.Orthogonal(), "k": cpd.Simplex(1)}},
     ),
+    "unimodal, gaps": lambda: (
+        with_gaps(pair(draw=positive)[0]),
+        3,
+        {"constraints": {"s": [cpd.Unimodal(), cpd.NonNegative()], "k": cpd.Unimodal()}},
+    ),
     "repeated mode": lambda: (symmetric(), 3, {}),
     "huber": lambda: (with_loss(cpd.Huber()), 3, {}),
     "poisson": lambda: (with_loss(cpd.Poisson()), 3, {}),
