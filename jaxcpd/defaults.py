@@ -266,6 +266,8 @@ NUMPY_WORK = 1e9
 """Up to this work in a sweep over all starts, compiling would take longer than it saves."""
 ROBUST_SLOWDOWN = 80
 """Work under a loss counts so many times: XLA fuses what NumPy cannot, and counts take long."""
+ITERATIVE_SLOWDOWN = 10
+"""So does all work if some mode's update is itself an iteration, as under `Linear` with bounds."""
 UNIMODAL_WIDTH = 8
 """The columns that one compiled projection takes. So many cost little more than one."""
 PENALTY_WIDTH = 8

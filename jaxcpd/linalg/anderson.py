@@ -42,11 +42,11 @@ class History(NamedTuple):
 
         Near a saddle or in a swamp that points back uphill, so it comes with whether it leads on.
         """
-        dot, changes = namespace(self.streak).vecdot, self.changes[..., None, :, :]
-        overlaps = dot(self.changes[..., None, :], changes).real
-        mixture = -dot(changes, self.residual[..., None, None, :]).real @ invert(overlaps)
-        leap = (mixture @ self.moves)[..., 0, :]
-        return leap, dot(leap, self.residual).real > 0
+        # A copy, for the reason given at `products._gram`.
+        changes, residual = namespace(self.streak).conjugate(self.changes), self.residual[..., None]
+        mixture = -(changes @ residual).real.mT @ invert((changes @ self.changes.mT).real)
+        leap = mixture @ self.moves
+        return leap[..., 0, :], (leap.conj() @ residual).real[..., 0, 0] > 0
 
     def momentum(self) -> Array:
         """Nesterov's share of the last move."""

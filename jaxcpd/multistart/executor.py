@@ -52,7 +52,9 @@ class Executor:
 
     def on_numpy(self, objective: Objective, solver: Solver, starts: int) -> bool:
         """It depends on shapes alone, so neither the clock nor earlier fits change an answer."""
-        small = objective.numpy_work * starts <= defaults.NUMPY_WORK
+        direct = all(mode.by_rows for mode in objective.modes)
+        work = objective.numpy_work * starts * (1 if direct else defaults.ITERATIVE_SLOWDOWN)
+        small = work <= defaults.NUMPY_WORK
         return small and solver.closed_form and solver.for_numpy(objective).closed_form
 
     def place(self, objective: Objective, solver: Solver, starts: int) -> Placement:

@@ -67,7 +67,7 @@ class Mode(Node):
         return own.boxed or (own.by_columns and self.coupling.linear and self.coupling.rowwise)
 
     @functools.cached_property
-    def _by_rows(self) -> bool:
+    def by_rows(self) -> bool:
         """Whether each row of a parameter has normal equations of its own."""
         return self.is_costless and self.coupling.rowwise
 
@@ -119,7 +119,7 @@ class Mode(Node):
     def params(self, factors: Factors) -> Params:
         """Feasible parameters for factors, or for nearby ones."""
         scaled = {n: f if self.keeps_scale(n) else unit(f) for n, f in factors.items()}
-        for name, factor in scaled.items() if self.constraints and not self._by_rows else ():
+        for name, factor in scaled.items() if self.constraints and not self.by_rows else ():
             if (expected := self.expected(name)) is not None:
                 overlaps = (factor.conj() * expected).sum(axis=-2, keepdims=True)
                 scaled[name] = factor * phase(namespace(overlaps).nan_to_num(overlaps))
@@ -152,7 +152,7 @@ class Mode(Node):
         penalty: Callable[[Params], Array] | None = None,
     ) -> Params:
         """Parameters that lower the data sets' quadratics, plus the mode's cost and a penalty."""
-        if self._by_rows and penalty is None:
+        if self.by_rows and penalty is None:
             if self.is_one_matrix:
                 pooled = functools.reduce(Quadratic.plus, quadratics.values())
                 return {"latent": self.constraints.minimiser("latent", pooled, params["latent"])}
