@@ -26,7 +26,7 @@ def is_exchangeable(objective: Objective, mode: str) -> bool:
     Otherwise a row without data is free to meet a penalty on behalf of the others.
     """
     own, ridged = objective.mode(mode), any(term.ridge is not None for term in objective.terms)
-    plain = own.is_costless and own.coupling.rowwise
+    plain = own.by_rows and own.constraints.boxed
     return plain and not (objective.shrunk or objective.penalties or ridged)
 
 

@@ -12,6 +12,7 @@ from synthetic import collinear, dense, noisy, normal, pair, study, with_values
 
 import jaxcpd as cpd
 from jaxcpd.data.subset import subset
+from jaxcpd.studies.draws import is_exchangeable
 from jaxcpd.studies.samples import Samples
 
 CALIBRATION = runpy.run_path(str(Path(__file__).parents[2] / "scripts/calibration.py"))
@@ -229,3 +230,9 @@ def test_a_samples_own_mean_does_not_leak_into_its_prediction():
     data["y"] = cpd.Data(rng.normal(0, 10, (30, 1)) + normal(rng, (30, 3)), ("s", "analyte"))
     found = cpd.cross_validate(cpd.center(data, "analyte"), 2, "y")
     assert found.error > 0.9 * found.baseline
+
+
+@pytest.mark.parametrize("constraint, alone", [(cpd.NonNegative(), True), (cpd.Unimodal(), False)])
+def test_samples_are_exchangeable_only_if_no_constraint_ties_their_scores(constraint, alone):
+    problem = cpd.Problem(pair()[0], 3, constraints={"s": constraint})
+    assert is_exchangeable(problem.objective, "s") == alone
