@@ -98,10 +98,8 @@ class Entries:
         its fibre. So the Gram matrix loses its diagonal, and in fibres that are nearly empty
         no entry counts for more than the mean size.
         """
-        matrix, length = (
-            sparse.fibres(self.indices, self.values, self.shape, axis),
-            self.shape[axis],
-        )
+        matrix = sparse.fibres(self.indices, self.values, self.shape, axis)
+        length = self.shape[axis]
         if self.missing and matrix.nnz < defaults.NEARLY_EMPTY * matrix.shape[0]:
             matrix.data /= np.maximum(abs(matrix.data) / abs(matrix.data).mean(), 1)
         squares = np.bincount(matrix.indices, abs(matrix.data) ** 2, length)[:, None]

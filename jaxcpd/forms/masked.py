@@ -69,10 +69,8 @@ class Masked(Form):
     def grams(self, factors: Factors, axis: int, memo: Memo) -> Array:
         if namespace(self.mask, self.weights, *factors) is not np:
             return row_grams(memo(Masked._cast, self, factors[0].real.dtype), factors, axis, memo)
-        grams, length = (
-            row_grams(self._pattern, factors, axis, memo),
-            self.shape[axis - len(factors)],
-        )
+        grams = row_grams(self._pattern, factors, axis, memo)
+        length = self.shape[axis - len(factors)]
         return grams if grams.shape[-3] == length else grams.repeat(length, axis=-3)
 
     def target(self, factors: Factors, axis: int, memo: Memo) -> Array:

@@ -26,10 +26,8 @@ class History(NamedTuple):
         return cls(xp.zeros(batch, np.int32), 0 * point, none, none)
 
     def after(self, move: Array, residual: Array, gained: Array | bool) -> "History":
-        streak, changes = (
-            (self.streak + 1) * gained,
-            pushed(residual - self.residual, self.changes),
-        )
+        streak = (self.streak + 1) * gained
+        changes = pushed(residual - self.residual, self.changes)
         xp, kept = namespace(streak), streak > 1
         if xp is not np:
             changes = xp.where(kept[..., None, None], changes, 0)

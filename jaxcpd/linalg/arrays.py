@@ -158,7 +158,7 @@ def by_columns(matrix: Array) -> Array:
 
     NumPy then works entry by entry on a long, thin matrix about ten times faster.
     """
-    return contiguous(matrix.mT).mT if type(matrix) is np.ndarray else matrix
+    return np.ascontiguousarray(matrix.mT).mT if type(matrix) is np.ndarray else matrix
 
 
 def one_at_a_time(function: Callable[[Array], Tree], matrix: Array) -> Tree:

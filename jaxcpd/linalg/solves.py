@@ -123,7 +123,7 @@ class Quadratic(NamedTuple):
         return repeat(rank, improve, columns).mT
 
     def projected_minimiser(self, factor: Array, project: Callable[[Array], Array]) -> Array:
-        """HALS for a set that takes each column alone (Bro and Sidiropoulos 1998).
+        """HALS for a set that takes each column alone.
 
         It begins as `bounded_minimiser` does. Where rows have Gram matrices of their own, the most
         curvature stands for all, so that each step descends.

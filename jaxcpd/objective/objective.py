@@ -23,7 +23,7 @@ from jaxcpd.objective.mode import Mode
 from jaxcpd.objective.term import Term
 
 Models: TypeAlias = dict[str, CP]
-Linearised: TypeAlias = tuple[Tree, Callable[[Tree], Tree], Callable[[Tree], Tree]]
+Linearisation: TypeAlias = tuple[Tree, Callable[[Tree], Tree], Callable[[Tree], Tree]]
 
 
 class Objective(Node):
@@ -253,13 +253,13 @@ class Objective(Node):
             return value_and_gradient(self.error, params)
         return self.error(params), scaled(-2, self.descent(self.linearised(params)))
 
-    def descent(self, linearised: Linearised) -> Tree:
+    def descent(self, linearised: Linearisation) -> Tree:
         """Minus half the gradient of the terms and the residuals."""
         (local, residuals), _, pull = linearised
         descents = {t.name: t.each(Term.descent, local[t.name]) for t in self.terms}
         return pull((descents, scaled(-1, residuals)))
 
-    def linearised(self, params: Tree) -> Linearised:
+    def linearised(self, params: Tree) -> Linearisation:
         """The local models and the modes' residuals, their Jacobian, and its adjoint."""
 
         def outputs(params: Tree) -> tuple[Models, Tree]:
